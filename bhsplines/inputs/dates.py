@@ -1,0 +1,59 @@
+"""Dates written as text."""
+
+import numpy as np
+import pandas as pd
+
+from bhsplines.errors import InputError
+from bhsplines.inputs.names import Rows
+
+_TIME = r"(?:[T ,]+\d{1,2}:\d\d.*)?"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
+_YEAR_FIRST = rf"\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}{_TIME}|\d{{4}}-(?:0[1-9]|1[0-2])|\d{{4}}-?q[1-4]"
+_YEAR_LAST = rf"(\d{{1,2}})[-/.] ?(\d{{1,2}})[-/.] ?(\d{{4}}|\d\d)({_TIME})"
+_NAMED = (
+    rf"(?:[a-z]{{3,9}},? )?(?:{_DAY}[- ]{_MONTH},?[- ](?:\d{{4}}|\d\d)|{_MONTH} {_DAY},? \d{{4}}){_TIME}"
+    rf"|{_MONTH}[- ]\d{{4}}"
+)
+
+
+def matches(cells: pd.Series, pattern: str) -> np.ndarray:
+    """Tell which of the text `cells` match `pattern` from end to end, in any case."""
+    return cells.str.fullmatch(f"(?:{pattern})", case=False).to_numpy(dtype=bool, na_value=False)
+
+
+def look_like_dates(cells: pd.Series) -> np.ndarray:
+    """Tell which of the text `cells` are spelt like a date."""
+    return matches(cells, f"{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED}")
+
+
+def parse_dates(cells: pd.Series, name: str, rows: Rows, dayfirst: bool | None) -> pd.Series:
+    """Convert text to date-times in UTC, with NaT where a cell is not a date."""
+    cells = cells.where(look_like_dates(cells))
+    year_last = matches(cells, _YEAR_LAST)
+    if year_last.any():
+        parts = cells[year_last].str.extract(f"^{_YEAR_LAST}$")
+        first, second, year = (parts[i].astype(int).to_numpy() for i in range(3))
+        if dayfirst is None:
+            # With a short year, 24-01-15 could also be the year first.
+            unsettled = year < 100
+            if (first > 12).any() == (second > 12).any():
+                unsettled |= first != second
+            if unsettled.any():
+                at = np.flatnonzero(year_last)[unsettled.argmax()]
+                raise InputError(
+                    f"Column {name!r} has the date {cells.iloc[at]!r} in "
+                    f"{rows.describe(np.arange(len(cells)) == at)}, and does not show whether the day or the "
+                    "month is first. Set the read option dayfirst to True or False."
+                )
+            dayfirst = bool((first > 12).any())
+        day, month = (first, second) if dayfirst else (second, first)
+        year = year + np.select([year < 69, year < 100], [2000, 1900])
+        stamps = zip(year, month, day, parts[3].fillna("").str.lstrip("T ,"), strict=True)
+        cells[year_last] = [f"{y:04}-{m:02}-{d:02} {time}".strip() for y, m, d, time in stamps]
+    dates = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True)
+    if (dates.isna() & cells.notna()).any():
+        # The slower parser would swap an impossible month with the day.
+        cells = cells.mask(matches(cells, r"\d{4}[-/.](?:1[3-9]|[2-9]\d)[-/.].*"))
+        dates = pd.to_datetime(cells, format="mixed", errors="coerce", utc=True)
+    return dates.dt.tz_localize(None)

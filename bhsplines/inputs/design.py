@@ -1,0 +1,294 @@
+"""A regression's formulas, learnt from one table and applied to others."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bhsplines.errors import InputError
+from bhsplines.inputs.cells import Role
+from bhsplines.inputs.default_sigma import default_sigma
+from bhsplines.inputs.expressions import Evaluator, Expression
+from bhsplines.inputs.formula import Terms, parse_formula, parse_sigma
+from bhsplines.inputs.names import listing
+from bhsplines.inputs.options import ReadOptions
+from bhsplines.inputs.sides import Side, SideData
+from bhsplines.inputs.table import Table, load
+from bhsplines.inputs.transforms import State
+
+PARTS = ("y", "weights", "mean", "sigma")
+
+
+class Arrays(NamedTuple):
+    """The numbers that a model needs from a table. A part that was not asked for is None.
+
+    Attributes
+    ----------
+    y, weights
+        The response and the weights, (row,).
+    mean, sigma
+        The arrays of each side.
+    frame
+        A typed copy of the used columns and the kept rows, on the caller's index. The arrays may share its
+        memory, so treat them as read-only.
+    dropped
+        How many rows were dropped for a missing or infinite value.
+    """
+
+    y: np.ndarray | None
+    weights: np.ndarray | None
+    mean: SideData | None
+    sigma: SideData | None
+    frame: pd.DataFrame
+    dropped: int
+
+
+def _roles(response: Expression, weights: str | None, sides: Collection[Terms]) -> dict[str, Role]:
+    """Say what each column must hold. Arithmetic on a column outranks C(), which outranks a bare use."""
+    roles: dict[str, Role] = dict.fromkeys(response.columns, "numeric")
+    for terms in sides:
+        for factor in terms.factors:
+            name = factor.expression.columns[0]
+            if factor.is_column:
+                roles.setdefault(name, "any")
+            elif factor.categorical and factor.expression.is_column:
+                roles[name] = "numeric" if roles.get(name) == "numeric" else "text"
+            else:
+                roles.update(dict.fromkeys(factor.expression.columns, "numeric"))
+        roles.update({name: "numeric" for covariate in terms.covariates for name in covariate.columns})
+    return roles if weights is None else roles | {weights: "numeric"}
+
+
+def _check_variation(arrays: Arrays, design: "Design") -> None:
+    assert arrays.y is not None and arrays.mean is not None and arrays.sigma is not None
+    if arrays.y.min() == arrays.y.max():
+        raise InputError(f"The response {design.response!r} is constant: it is {arrays.y[0]:g} in every row.")
+    for side, data in ((design.mean, arrays.mean), (design.sigma, arrays.sigma)):
+        for smooth, (x, by) in zip(side.smooths, data.smooths, strict=True):
+            x = x if by is None else x[by != 0]
+            if not x.size:
+                raise InputError(f"{smooth.label} cannot be fitted: {smooth.by!r} is zero in every row.")
+            for name, values in zip(smooth.covariates, x.T, strict=True):
+                if values.min() == values.max():
+                    raise InputError(
+                        f"{smooth.label} cannot be fitted: {name!r} is constant ({values[0]:g}) in its rows."
+                    )
+
+
+def _check_rows(table: Table, dropped: int, needed: int, why: str = "") -> None:
+    if (count := len(table.labels)) < needed:
+        after = f" after dropping {dropped:,} with missing values" if dropped else ""
+        raise InputError(
+            f"Too few rows: the data have {count:,}{after}, and at least {needed} are needed{why}."
+        )
+
+
+@dataclass(frozen=True)
+class Design:
+    """How the columns of a table become the arrays of a regression.
+
+    Attributes
+    ----------
+    formula
+        The formula of the mean, as it was given.
+    response
+        The response, such as "y" or "log(y)".
+    weights
+        The column of weights, if there is one.
+    mean, sigma
+        The two sides.
+    kinds
+        Whether each used column held a "number", a "date", a "truth" value or "text".
+    state
+        What center(), scale() and poly() learnt.
+
+    Examples
+    --------
+    >>> design, arrays = Design.learn("y ~ log(x)", {"x": [1, 2, 4, 8], "y": [3, 1, 4, 1]})
+    >>> design.mean.names
+    ('Intercept', 'log(x)')
+    >>> design.apply({"x": [1]}).mean.linear.tolist()
+    [[1.0, 0.0]]
+    """
+
+    formula: str
+    weights: str | None
+    mean: Side
+    sigma: Side
+    kinds: Mapping[str, str] = field(hash=False)
+    state: dict[str, State] = field(hash=False, repr=False)
+    _response: Expression = field(repr=False)
+
+    @property
+    def response(self) -> str:
+        return self._response.label
+
+    @classmethod
+    def learn(
+        cls,
+        formula: str,
+        data: Any,
+        *,
+        sigma: str | None = None,
+        weights: str | None = None,
+        missing: str = "raise",
+        read: ReadOptions | None = None,
+    ) -> tuple["Design", Arrays]:
+        """Learn categories and transforms from `data`, check it, and build its arrays.
+
+        Parameters
+        ----------
+        formula
+            The response and the terms of the mean.
+        data
+            A data frame, a mapping of arrays, or a path.
+        sigma
+            The terms of log sigma. None builds them from the mean's covariates.
+        weights
+            The name of a column of positive weights.
+        missing
+            "raise", or "drop" to drop rows with a missing or infinite value in a used column.
+        read
+            What an ambiguous file does not show.
+        """
+        if not isinstance(missing, str) or missing not in ("raise", "drop"):
+            raise InputError(f"missing must be 'raise' or 'drop', not {missing!r}.")
+        if not isinstance(weights, str | None):
+            raise InputError(f"weights must be the name of a column, not {type(weights).__name__}.")
+        response, mean_terms = parse_formula(formula)
+        sides = [mean_terms] if sigma is None else [mean_terms, parse_sigma(sigma)]
+        for terms in sides:
+            if set(response.columns) <= set(terms.columns):
+                raise InputError(
+                    f"The response {response.label!r} cannot also be a covariate in {terms.text!r}."
+                )
+        whole = load(data, _roles(response, weights, sides), read)
+        table = whole.complete(missing, ' Fill those cells, or drop their rows with missing="drop".')
+        dropped = len(whole.labels) - len(table.labels)
+        _check_rows(table, dropped, 3)
+        evaluate = Evaluator(table, {}, learning=True)
+        mean = Side.learn(mean_terms, evaluate)
+        spread = Side.learn(
+            parse_sigma(default_sigma(mean, evaluate)) if sigma is None else sides[1], evaluate
+        )
+        size = sum(len(side.names) + len(side.smooths) for side in (mean, spread))
+        _check_rows(table, dropped, size + 1, f" for {size} coefficients and smooth terms")
+        kinds = {name: table.kind(name) for name in table.columns}
+        for name in (*(response.columns if response.is_column else ()), weights):
+            if name is not None and kinds[name] == "date":
+                raise InputError(f"Column {name!r} holds dates, but must hold numbers.")
+        design = cls(formula, weights, mean, spread, kinds, evaluate.state, response)
+        arrays = design._arrays(evaluate, PARTS, dropped)
+        _check_variation(arrays, design)
+        return design, arrays
+
+    def apply(
+        self, new: Any, *, parts: Collection[str] = ("mean", "sigma"), read: ReadOptions | None = None
+    ) -> Arrays:
+        """Build the arrays of new rows, refusing missing values and unseen categories.
+
+        Parameters
+        ----------
+        new
+            A data frame, a mapping of arrays, or a path, with the columns that `parts` use.
+        parts
+            Any of "y", "weights", "mean" and "sigma".
+        read
+            What an ambiguous file does not show.
+        """
+        return self._arrays(self._evaluator(new, parts, read), parts, 0)
+
+    def table(
+        self, new: Any, *, parts: Collection[str] = ("mean", "sigma"), read: ReadOptions | None = None
+    ) -> pd.DataFrame:
+        """Read and check new rows once, so that `apply` is cheap on each slice of the result."""
+        evaluate = self._evaluator(new, parts, read)
+        for part, side in (("mean", self.mean), ("sigma", self.sigma)):
+            if part in parts:
+                side.codes(evaluate)
+        return evaluate.table.frame()
+
+    def _evaluator(self, new: Any, parts: Collection[str], read: ReadOptions | None) -> Evaluator:
+        if unknown := set(parts) - set(PARTS):
+            raise InputError(f"parts are {listing(PARTS)}, not {listing(sorted(unknown))}.")
+        used = {
+            "y": self._response.columns,
+            "weights": () if self.weights is None else (self.weights,),
+            "mean": self.mean.columns,
+            "sigma": self.sigma.columns,
+        }
+        declared = _roles(self._response, self.weights, [self.mean.parsed, self.sigma.parsed])
+        roles: dict[str, Role] = {}
+        for name in (name for part in PARTS if part in parts for name in used[part]):
+            as_text = self.kinds[name] != "date" and declared[name] == "text"
+            as_text |= self.kinds[name] in ("text", "truth") and declared[name] == "any"
+            roles[name] = "text" if as_text else "numeric"
+        table = load(new, roles, read).complete()
+        for name, role in roles.items():
+            was, now = self.kinds[name], table.kind(name)
+            if role == "numeric" and len(table.labels) and (was == "date") != (now == "date"):
+                raise InputError(
+                    f"Column {name!r} held {was}s when the model was fitted, but now holds {now}s."
+                )
+        return Evaluator(table, self.state, learning=False)
+
+    def _arrays(self, evaluate: Evaluator, parts: Collection[str], dropped: int) -> Arrays:
+        table, weights = evaluate.table, None
+        if "weights" in parts and self.weights is not None:
+            weights = table.numbers(self.weights)
+            if (bad := weights <= 0).any():
+                raise InputError(
+                    f"The weights {self.weights!r} must be positive, but are zero or negative in "
+                    f"{table.rows.describe(bad)}. Drop those rows."
+                )
+        return Arrays(
+            y=evaluate(self._response) if "y" in parts else None,
+            weights=weights,
+            mean=self.mean.arrays(evaluate) if "mean" in parts else None,
+            sigma=self.sigma.arrays(evaluate) if "sigma" in parts else None,
+            frame=table.frame(),
+            dropped=dropped,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return everything that was learnt, as plain JSON values."""
+        sides = {"mean": self.mean, "sigma": self.sigma}
+        return {
+            "formula": self.formula,
+            "sigma": self.sigma.text,
+            "weights": self.weights,
+            "kinds": dict(self.kinds),
+            "state": {text: list(values) for text, values in self.state.items()},
+            "levels": {
+                part: {text: list(levels) for text, levels in side.levels.items()}
+                for part, side in sides.items()
+            },
+        }
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> "Design":
+        """Restore the result of `to_dict`. Its formulas are checked again, as if they were typed."""
+        try:
+            response, mean_terms = parse_formula(saved["formula"])
+            sigma_terms, weights = parse_sigma(saved["sigma"]), saved["weights"]
+            kinds = {
+                name: saved["kinds"][name] for name in _roles(response, weights, [mean_terms, sigma_terms])
+            }
+            state = {text: [float(value) for value in values] for text, values in saved["state"].items()}
+            sides = Side(mean_terms, saved["levels"]["mean"]), Side(sigma_terms, saved["levels"]["sigma"])
+            sizes = {f.text: 2 * f.degree + 1 for side in sides for f in side.parsed.factors if f.degree}
+            for text, values in state.items():
+                if len(values) != sizes.get(text, 2) or not all(map(math.isfinite, values)):
+                    raise KeyError(text)
+            for side in sides:
+                for factor in side.parsed.factors:
+                    if factor.categorical or (factor.is_column and kinds[factor.label] in ("text", "truth")):
+                        side.levels[factor.text][1]
+        except InputError:
+            raise
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(f"The saved design is damaged or incomplete ({error!r}).") from error
+        return cls(saved["formula"], weights, *sides, kinds, state, response)

@@ -1,0 +1,213 @@
+"""Cutting the named columns out of a CSV, TSV, Parquet or xlsx file."""
+
+import csv
+import io
+import re
+import warnings
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bhsplines.errors import DataWarning, InputError
+from bhsplines.inputs.names import Rows, fold, listing, locate
+from bhsplines.inputs.options import ReadOptions
+
+SEPARATORS = (",", ";", "\t", "|", " ")
+HEADER_SEARCH = 500  # lines
+
+
+class RawTable(NamedTuple):
+    """Columns as they were stored, before their cells are interpreted."""
+
+    columns: dict[str, pd.Series]
+    labels: pd.Index  # the index of the finished table
+    rows: Rows
+    typed: bool = True  # whether the source tells text from numbers
+    sep: str | None = None
+
+
+def read_file(path: Path, columns: Collection[str], text: Collection[str], options: ReadOptions) -> RawTable:
+    """Read `columns` from a file, leaving those in `text` as they are spelt."""
+    suffix = path.suffix.lower()
+    if suffix in (".xls", ".ods", ".numbers", ".json", ".gz", ".zip", ".rds", ".dta", ".sav"):
+        raise InputError(f"{path.name} is not a CSV, TSV, Parquet or xlsx file. Save it as one of those.")
+    try:
+        if suffix in (".parquet", ".pq"):
+            return _read_parquet(path, columns)
+        if suffix in (".xlsx", ".xlsm"):
+            return _read_workbook(path, columns, options)
+        return _read_delimited(path, columns, text, options)
+    except (InputError, MemoryError, ImportError, Warning):
+        raise
+    except Exception as error:  # the parsers have no common error type for a damaged file
+        reason = getattr(error, "strerror", None) or str(error).strip()
+        raise InputError(f"Cannot read {path}: {reason}") from error
+
+
+def _read_parquet(path: Path, columns: Collection[str]) -> RawTable:
+    import pyarrow.parquet
+
+    with path.open("rb") as stream:
+        file = pyarrow.parquet.ParquetFile(stream)
+        header = file.schema_arrow.names
+        stored = {name: header[i] for name, i in locate(columns, header, path.name).items()}
+        frame = file.read(columns=list(set(stored.values()))).to_pandas(ignore_metadata=True)
+        count = file.metadata.num_rows
+    rows = Rows(pd.RangeIndex(1, count + 1), "row", path.name)
+    return RawTable({name: frame[label] for name, label in stored.items()}, pd.RangeIndex(count), rows)
+
+
+def _read_workbook(path: Path, columns: Collection[str], options: ReadOptions) -> RawTable:
+    with pd.ExcelFile(path, engine="openpyxl") as book:
+        sheets, chosen = book.sheet_names, options.sheet
+        if chosen is not None:
+            by_position = {str(i): name for i, name in enumerate(sheets)}
+            if str(chosen) not in (*sheets, *by_position):
+                raise InputError(f"{path.name} has no sheet {chosen!r}. Its sheets are {listing(sheets)}.")
+            sheets = [chosen if chosen in sheets else by_position.get(str(chosen), str(chosen))]
+        grids = book.parse(sheets, header=None, dtype=object, keep_default_na=False, na_values=[""])
+    wanted = {fold(name) for name in columns}
+    headers = {}
+    for sheet, grid in grids.items():
+        top = grid.head(HEADER_SEARCH).to_numpy(dtype=object, na_value="").tolist() or [[]]
+        scores = [(_matches(row, wanted), sum(cell != "" for cell in row)) for row in top]
+        line = scores.index(max(scores))
+        headers[sheet] = (scores[line][0], line, top[line])
+    complete = [sheet for sheet, (found, _, _) in headers.items() if found == len(wanted)]
+    if len(complete) > 1:
+        raise InputError(
+            f"The sheets {listing(complete)} of {path.name} all have these columns. "
+            "Choose one with the read option sheet."
+        )
+    sheet = max(headers, key=lambda name: headers[name][0])
+    _, line, header = headers[sheet]
+    positions = locate(columns, header, path.name)
+    return _cut(grids[sheet].iloc[line + 1 :], positions, Rows(line + 2, "row", path.name), None)
+
+
+def _decode(path: Path, encoding: str | None) -> str:
+    """Return the file's text, with every line end made a line feed."""
+    from charset_normalizer import from_bytes
+
+    content = path.read_bytes()
+    if encoding:
+        text = content.decode(encoding)
+    else:
+        known = ["utf_8", "utf_16", "utf_32", "cp1252"]
+        text = str(from_bytes(content, cp_isolation=known, threshold=10).best() or "\0")
+    if "\0" in text:
+        raise InputError(
+            f"{path.name} is not text in {encoding or 'UTF-8, UTF-16 or cp1252'}. "
+            "Name its encoding with the read option encoding."
+        )
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _matches(cells: Sequence[object], wanted: set[str]) -> int:
+    return len(wanted.intersection(map(fold, cells)))
+
+
+def _fields(line: str, sep: str) -> list[str]:
+    line = line.strip() if sep == " " else line
+    return next(csv.reader([line], delimiter=sep, skipinitialspace=True), [])
+
+
+def _header_candidates(lines: list[str], separators: Sequence[str]) -> Iterator[tuple[int, str, list[str]]]:
+    for number, line in enumerate(lines):
+        for sep in separators:
+            if sep == " " and len(separators) > 1 and re.search(r"[,;\t|]", line):
+                continue
+            yield number, sep, _fields(line, sep)
+            if line.startswith("#"):  # as numpy.savetxt writes a header
+                yield number, sep, _fields(line.lstrip("# "), sep)
+
+
+def _find_header(lines: list[str], columns: Collection[str], sep: str | None) -> tuple[int, str, list[str]]:
+    """Find the line, and the separator, that give the most of the wanted names."""
+    wanted = {fold(name) for name in columns}
+    separators = [sep] if sep else SEPARATORS
+    body = [line for line in lines if line.strip() and not line.startswith(("#", "```"))] or [""]
+    widths = {mark: len(_fields(body[len(body) * 3 // 4], mark)) for mark in separators}
+    best, best_score = (0, ",", [""]), (-1, False, False, False)
+    for number, mark, cells in _header_candidates(lines, separators):
+        like_body = len(cells) == widths[mark] > 1
+        score = (_matches(cells, wanted), not lines[number].startswith("#"), like_body, any(cells))
+        if score > best_score:
+            best, best_score = (number, mark, cells), score
+        if score == (len(wanted), True, True, True):
+            break
+    return best
+
+
+def _read_delimited(
+    path: Path, columns: Collection[str], text: Collection[str], options: ReadOptions
+) -> RawTable:
+    lines = _decode(path, options.encoding).split("\n", HEADER_SEARCH)
+    line, sep, header = _find_header(lines[:HEADER_SEARCH], columns, options.sep)
+    positions = locate(columns, header, path.name)
+    width = len(header)
+    if width == 1 and not options.sep:
+        sep = "\x1f"  # a lone column has no separator, so that 1,5 is one cell
+    # Above the body, blank lines stand in for the header and titles, so that pandas counts lines as editors do.
+    body = "\n" * (line + 1) + "\n".join(lines[line + 1 :])
+    del lines
+    if "#" in body or "```" in body:
+        # "#N/A,3" and "#12,3" are data.
+        body = re.sub(rf"(?m)^ *(#[ #].*|#[^{re.escape(sep)}\n]*|```)$", "", body)
+    # pandas may convert only where a point can be nothing but a decimal mark.
+    convert = sep != ";" and options.decimal_mark != "," and not options.na_values
+    convert = convert and (sep == "," or "," not in body)
+    as_text = [i for name, i in positions.items() if name in text or not convert]
+    grid = pd.read_csv(
+        io.BytesIO(body.encode()),
+        sep=r"\s+" if sep == " " else sep,
+        names=range(width + 1),  # the spare column catches rows that are too long
+        dtype=dict.fromkeys(as_text, "string[pyarrow]"),
+        keep_default_na=False,
+        na_values=[""],
+        skip_blank_lines=False,
+        skipinitialspace=True,
+        float_precision="round_trip",
+        low_memory=False,
+    ).iloc[line + 1 :]
+    rows = Rows(pd.RangeIndex(line + 2, line + 2 + len(grid)), "line", path.name)
+    uneven = ~_blank(grid[width])
+    if sep == " ":  # blanks cannot show which cell is the empty one
+        uneven |= _blank(grid[width - 1]) & ~_blank(grid[0])
+    if uneven.any():
+        raise InputError(
+            f"The header has {width} fields, unlike {rows.describe(uneven)}. Put quotes around cells "
+            f"that contain {sep!r}, or name the separator with the read option sep."
+        )
+    return _cut(grid.iloc[:, :width], positions, rows._replace(labels=line + 2), sep)
+
+
+def _blank(column: pd.Series) -> np.ndarray:
+    if column.dtype.kind in "biuf":
+        return np.array(column.isna())
+    return column.astype("string[pyarrow]").fillna("").str.strip().eq("").to_numpy(dtype=bool, copy=True)
+
+
+def _cut(grid: pd.DataFrame, positions: Mapping[str, int], start: Rows, sep: str | None) -> RawTable:
+    """Drop the empty rows of `grid`, whose first row has the number `start.labels`, and pick its columns."""
+    empty = np.ones(len(grid), dtype=bool)
+    for label in grid:
+        if empty.any():
+            empty &= _blank(grid[label])
+    kept = np.flatnonzero(~empty)
+    if grid.shape[1] == 1 and kept.size:  # in a lone column, an empty row is a missing value
+        kept = np.arange(kept[0], kept[-1] + 1)
+    rows = start._replace(labels=kept + start.labels)
+    if kept.size > 1:
+        last, before = ({fold(cell) for cell in grid.iloc[i]} for i in (kept[-1], kept[-2]))
+        if (last - before) & {"total", "totals", "total:", "grand total", "sum"}:
+            where = rows.describe(kept == kept[-1])
+            message = (
+                f"The last row ({where}) looks like a total, and is read as data. Delete it if it is one."
+            )
+            warnings.warn(message, DataWarning, stacklevel=2)
+    columns = {name: grid[i].iloc[kept] for name, i in positions.items()}
+    return RawTable(columns, pd.RangeIndex(kept.size), rows, typed=False, sep=sep)

@@ -1,0 +1,219 @@
+"""The algebra of formulas: text to lists of terms."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from bhsplines.errors import InputError
+from bhsplines.inputs import limits
+from bhsplines.inputs.expressions import Expression, Token, parse, refusal, tokenize
+from bhsplines.inputs.factors import Factor, SmoothTerm, read_atom
+from bhsplines.inputs.names import shorten
+
+Term = tuple[Any, ...]  # the factors of an interaction, or one smooth
+_Sum = dict[frozenset[Any], Term]  # terms in their written order; a:b and b:a share a key
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The right-hand side of a formula."""
+
+    text: str
+    intercept: bool
+    linear: tuple[tuple[Factor, ...], ...]
+    smooths: tuple[SmoothTerm, ...]
+
+    @property
+    def factors(self) -> tuple[Factor, ...]:
+        """The distinct factors of the linear terms and of `by`."""
+        by = [smooth.by for smooth in self.smooths if smooth.by]
+        return tuple(dict.fromkeys([*(factor for term in self.linear for factor in term), *by]))
+
+    @property
+    def covariates(self) -> tuple[Expression, ...]:
+        """The distinct covariates of the smooth terms."""
+        return tuple(dict.fromkeys(item for smooth in self.smooths for item in smooth.covariates))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The data columns that are used."""
+        expressions = [*(factor.expression for factor in self.factors), *self.covariates]
+        return tuple(dict.fromkeys(name for expression in expressions for name in expression.columns))
+
+
+class _Parser:
+    """Recursive descent, from the loosest operator to the tightest: + and -, *, :, **."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.tokens = [*tokenize(text), Token("end", "", len(text))]
+        self.at = 0
+        self.intercept = True
+
+    def accept(self, *symbols: str) -> str:
+        token = self.tokens[self.at]
+        if token.kind != "symbol" or token.text not in symbols:
+            return ""
+        self.at += 1
+        return token.text
+
+    def unexpected(self) -> InputError:
+        token = self.tokens[self.at]
+        if token.kind == "end":
+            return refusal(self.text, "it ends where a term or a closing bracket is needed")
+        advice = {
+            "/": "put arithmetic inside I()",
+            ".": "name each column",
+            "|": "random effects are not supported",
+        }.get(token.text, "join terms with + - * : and put a name with spaces or signs in `back-quotes`")
+        if token.kind == "number":
+            advice = "put arithmetic inside I(), and a name that starts with a digit in `back-quotes`"
+        return refusal(self.text, f"{shorten(self.text[token.start :])!r} is not expected; {advice}")
+
+    def finish(self) -> None:
+        if self.tokens[self.at].kind != "end":
+            raise self.unexpected()
+
+    def sum(self, depth: int) -> _Sum:
+        limits.check_limit(depth, limits.NESTING, "nested brackets in the formula", "Simplify it.")
+        total: _Sum = {}
+        alone: set[frozenset[Any]] = set()
+        sign = self.accept("+", "-") or "+"
+        while sign:
+            if sign == "+" and self.accept("-"):
+                sign = "-"
+            token = self.tokens[self.at]
+            if depth == 0 and token.kind == "number" and token.text in ("0", "1"):
+                self.intercept = (token.text == "1") == (sign == "+")
+                self.at += 1
+            elif sign == "-":
+                for key in self.product(depth):
+                    total.pop(key, None)
+                    alone.discard(key)
+            else:
+                terms = self.product(depth)
+                if len(terms) == 1:
+                    if alone & terms.keys():
+                        written = self.text[token.start : self.tokens[self.at].start].strip()
+                        raise refusal(self.text, f"the term {shorten(written)!r} is there twice")
+                    alone.update(terms)
+                total = self.union([*total.values(), *terms.values()])
+            sign = self.accept("+", "-")
+        return total
+
+    def product(self, depth: int) -> _Sum:
+        left = self.interaction(depth)
+        while self.accept("*"):
+            right = self.interaction(depth)
+            left = self.union([*left.values(), *right.values(), *self.cross(left, right).values()])
+        return left
+
+    def interaction(self, depth: int) -> _Sum:
+        left = self.power(depth)
+        while self.accept(":"):
+            left = self.cross(left, self.power(depth))
+        return left
+
+    def power(self, depth: int) -> _Sum:
+        start = self.tokens[self.at].start
+        if self.accept("("):
+            base = self.sum(depth + 1)
+            if not self.accept(")"):
+                raise self.unexpected()
+        else:
+            base = self.union([(read_atom(*self.atom()),)])
+        if not self.accept("**", "^"):
+            return base
+        token = self.tokens[self.at]
+        written = self.text[start : token.start + len(token.text)]
+        if len(base) < 2:
+            raise refusal(written, f"outside I(), a power crosses terms; write I({shorten(written)})")
+        if token.text not in map(str, range(1, limits.INTERACTION_ORDER + 1)):
+            raise refusal(written, f"the power must be a whole number from 1 to {limits.INTERACTION_ORDER}")
+        self.at += 1
+        total = base
+        for _ in range(int(token.text) - 1):
+            total = self.union([*total.values(), *self.cross(total, base).values()])
+        return total
+
+    def atom(self) -> tuple[Any, str]:
+        """Consume a name or a call, and return its tree and its text."""
+        first = self.at
+        if self.tokens[first].kind not in ("name", "quoted"):
+            raise self.unexpected()
+        self.at += 1
+        depth = len(self.accept("("))
+        while depth:
+            token = self.tokens[self.at]
+            if token.kind == "end":
+                raise self.unexpected()
+            depth += (token.text == "(") - (token.text == ")")
+            self.at += 1
+        written = self.text[self.tokens[first].start : self.tokens[self.at].start].strip()
+        return parse(self.tokens[first : self.at], written), written
+
+    def union(self, terms: Iterable[Term]) -> _Sum:
+        total: _Sum = {}
+        for term in terms:
+            total.setdefault(frozenset(term), term)
+            limits.check_limit(len(total), limits.COEFFICIENTS, "terms in the formula", "Use fewer.")
+        return total
+
+    def cross(self, left: _Sum, right: _Sum) -> _Sum:
+        for term in (*left.values(), *right.values()):
+            if isinstance(term[0], SmoothTerm):
+                raise refusal(self.text, f"{term[0].text} cannot be in an interaction; use by= or te()")
+        limits.check_limit(len(left) * len(right), 10 * limits.COEFFICIENTS, "crossed terms", "Use fewer.")
+        terms = self.union(tuple(dict.fromkeys(a + b)) for a in left.values() for b in right.values())
+        order = max(map(len, terms), default=0)
+        limits.check_limit(order, limits.INTERACTION_ORDER, "variables in one interaction", "Use fewer.")
+        return terms
+
+
+@lru_cache(maxsize=128)
+def parse_terms(text: str) -> Terms:
+    """Parse a right-hand side."""
+    parser = _Parser(text)
+    terms = parser.sum(0).values()
+    parser.finish()
+    smooths = tuple(term[0] for term in terms if isinstance(term[0], SmoothTerm))
+    if len({(frozenset(smooth.covariates), smooth.by) for smooth in smooths}) < len(smooths):
+        raise refusal(text, "the same te() is there twice, with its covariates in another order")
+    linear = sorted((term for term in terms if isinstance(term[0], Factor)), key=len)
+    result = Terms(text, parser.intercept, tuple(linear), smooths)
+    if len({factor.text for factor in result.factors}) < len(result.factors):
+        raise refusal(text, "a variable in C() must have the same reference wherever it appears")
+    return result
+
+
+def _split(text: object, what: str, example: str) -> list[str]:
+    if not isinstance(text, str):
+        raise InputError(f"{what} must be text such as {example!r}, not {type(text).__name__}.")
+    limits.check_limit(len(text), limits.FORMULA_LENGTH, f"characters in {what.lower()}", "Shorten it.")
+    cuts = [-1, *(token.start for token in tokenize(text) if token.text == "~"), len(text)]
+    return [text[cuts[i] + 1 : cuts[i + 1]].strip() for i in range(len(cuts) - 1)]
+
+
+def parse_formula(text: str) -> tuple[Expression, Terms]:
+    """Parse "response ~ terms"."""
+    sides = _split(text, "The formula", "y ~ x")
+    if len(sides) != 2 or not all(sides):
+        raise InputError(f"The formula must have the form 'response ~ terms', unlike {shorten(text)!r}.")
+    parser = _Parser(sides[0])
+    response = Expression.check(*parser.atom())
+    if parser.tokens[parser.at].kind == "symbol":
+        raise refusal(sides[0], "the response is one column or function; put arithmetic inside I()")
+    parser.finish()
+    return response, parse_terms(sides[1])
+
+
+def parse_sigma(text: str) -> Terms:
+    """Parse the terms of log sigma, which may follow a "~"."""
+    *before, side = _split(text, "sigma", "s(x)")
+    if before not in ([], [""]) or not side:
+        raise InputError(f"sigma must be a right-hand side such as 's(x)' or '1', unlike {shorten(text)!r}.")
+    terms = parse_terms(side)
+    if not terms.intercept:
+        raise refusal(text, "sigma always has an intercept")
+    return terms

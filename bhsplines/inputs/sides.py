@@ -1,0 +1,233 @@
+"""One side of a model, the mean or log sigma: what is learnt about its terms, and their arrays."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bhsplines.errors import InputError
+from bhsplines.inputs import limits
+from bhsplines.inputs.categories import codings, encode, learn_levels
+from bhsplines.inputs.expressions import Evaluator
+from bhsplines.inputs.factors import Factor, SmoothTerm
+from bhsplines.inputs.formula import Terms
+from bhsplines.inputs.names import listing
+from bhsplines.inputs.transforms import learn_polynomials, polynomials
+
+_Part = tuple[Factor, int]  # a factor, and which of its categories or polynomials
+
+
+@dataclass(frozen=True)
+class Smooth:
+    """One smooth function. A categorical `by` gives one for each category.
+
+    Attributes
+    ----------
+    label
+        Its name, without options: "s(x)", "te(a, b)", "s(x):g[b]" or, for a numeric `by`, "s(x):z".
+    term
+        The term that it comes from, without options, such as "s(x, by=g)".
+    covariates
+        The text of each covariate, such as "x" or "log(x)".
+    columns
+        The data columns that the covariates use.
+    by, by_level
+        The variable that multiplies it, and its category if it has them.
+    options
+        Those of `max_level`, `level`, `period` and `order` that the term states.
+    """
+
+    label: str
+    term: str
+    covariates: tuple[str, ...]
+    columns: tuple[str, ...]
+    by: str | None
+    by_level: str | None
+    options: Mapping[str, float | int]
+
+
+class SmoothData(NamedTuple):
+    """A smooth's covariates (row, axis), with date-times as days since 1970, and its multiplier (row,)."""
+
+    x: np.ndarray
+    by: np.ndarray | None
+
+
+class SideData(NamedTuple):
+    """The matrix (row, coefficient) of a side's linear terms, and the data of each smooth."""
+
+    linear: np.ndarray
+    smooths: tuple[SmoothData, ...]
+
+
+def _category_values(factor: Factor, evaluate: Evaluator) -> Any:
+    expression = factor.expression
+    return evaluate.table.columns[expression.columns[0]] if expression.is_column else evaluate(expression)
+
+
+def is_categorical(factor: Factor, evaluate: Evaluator) -> bool:
+    """Tell whether `factor` is declared categorical, or is a column of text or truth values."""
+    return factor.categorical or (factor.is_column and evaluate.table.kind(factor.label) in ("text", "truth"))
+
+
+class Side:
+    """The terms of the mean or of log sigma, with the categories seen when fitting.
+
+    Attributes
+    ----------
+    names
+        The name of each linear coefficient, such as "Intercept", "I(age**2)" or "cut[T.ideal]".
+    intercept
+        Whether the first coefficient is an intercept.
+    terms
+        The positions in `names` of each linear term's coefficients. The intercept is not a term.
+    smooths
+        The smooth functions.
+    columns
+        The data columns that are used.
+    text
+        The side as a formula.
+    levels
+        The categories of each categorical variable, the reference first.
+    """
+
+    def __init__(self, terms: Terms, levels: Mapping[str, Sequence[str]]) -> None:
+        self.parsed = terms
+        self.levels = {text: tuple(values) for text, values in levels.items()}
+        self.text, self.intercept, self.columns = terms.text, terms.intercept, terms.columns
+        self._lay_out_linear()
+        self._sources = [(term, i) for term in terms.smooths for i in range(len(self._levels(term.by)) or 1)]
+        limits.check_limit(
+            len(self._sources), limits.SMOOTHS, "smooth terms", "With by=, each category counts as one."
+        )
+        self.smooths = tuple(self._describe(term, i) for term, i in self._sources)
+
+    def __repr__(self) -> str:
+        return f"Side({self.text!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Side) and (self.text, self.levels) == (other.text, other.levels)
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    @classmethod
+    def learn(cls, terms: Terms, evaluate: Evaluator) -> "Side":
+        """Learn the categories of `terms` from the data."""
+        levels = {
+            factor.text: learn_levels(_category_values(factor, evaluate), factor.label, factor.reference)
+            for factor in terms.factors
+            if is_categorical(factor, evaluate)
+        }
+        return cls(terms, levels)
+
+    def _levels(self, factor: Factor | None) -> tuple[str, ...]:
+        return self.levels.get(factor.text, ()) if factor else ()
+
+    def _describe(self, term: SmoothTerm, position: int) -> Smooth:
+        level = self._levels(term.by)[position] if self._levels(term.by) else None
+        label = term.spell(by=False, options=False)
+        if term.by:
+            label += f":{term.by.label}" + ("" if level is None else f"[{level}]")
+        return Smooth(
+            label=label,
+            term=term.spell(options=False),
+            covariates=tuple(covariate.label for covariate in term.covariates),
+            columns=tuple(dict.fromkeys(name for item in term.covariates for name in item.columns)),
+            by=term.by.label if term.by else None,
+            by_level=level,
+            options=dict(term.options),
+        )
+
+    def _choices(self, factor: Factor, full: bool) -> list[tuple[_Part, str]]:
+        if levels := self._levels(factor):
+            named = [(i, f"[{'' if full else 'T.'}{level}]") for i, level in enumerate(levels) if i or full]
+        else:
+            named = [(i, f"[{i + 1}]") for i in range(factor.degree or 0)] or [(0, "")]
+        return [((factor, i), factor.label + suffix) for i, suffix in named]
+
+    def _lay_out_linear(self) -> None:
+        # Each category's smooth is centred, so the categories need their own levels.
+        by = [(smooth.by,) for smooth in self.parsed.smooths if smooth.by and self._levels(smooth.by)]
+        names = ["Intercept"] * self.intercept
+        self._recipes: list[tuple[_Part, ...]] = [()] * self.intercept
+        self.terms: dict[str, tuple[int, ...]] = {}
+        spanned: dict[frozenset[Factor], set[frozenset[Factor]]] = {}
+        if self.intercept:
+            spanned[frozenset()] = {frozenset()}
+        for term in sorted(dict.fromkeys([*self.parsed.linear, *by]), key=len):
+            start = len(names)
+            numeric = frozenset(factor for factor in term if not self._levels(factor))
+            categorical = [factor for factor in term if factor not in numeric]
+            for block in codings(categorical, spanned.setdefault(numeric, set())):
+                choices = [self._choices(f, block.get(f, False)) for f in term if f in numeric or f in block]
+                count = len(names) + math.prod(map(len, choices))
+                limits.check_limit(
+                    count, limits.COEFFICIENTS, "coefficients", "Use fewer terms or categories."
+                )
+                for combination in product(*reversed(choices)):  # the first factor varies fastest
+                    self._recipes.append(tuple(part for part, _ in reversed(combination)))
+                    names.append(":".join(name for _, name in reversed(combination)))
+            self.terms[":".join(factor.label for factor in term)] = tuple(range(start, len(names)))
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise InputError(f"Two coefficients would be named {listing(repeated)}. Rename the column.")
+        self.names = tuple(names)
+
+    def codes(self, evaluate: Evaluator) -> dict[Factor, np.ndarray]:
+        """Return each categorical variable as positions in its `levels`, refusing unseen categories."""
+        return {
+            factor: encode(_category_values(factor, evaluate), levels, factor.label, evaluate.table.rows)
+            for factor in self.parsed.factors
+            if (levels := self._levels(factor))
+        }
+
+    def arrays(self, evaluate: Evaluator) -> SideData:
+        """Build the side's arrays for the rows of `evaluate`'s table."""
+        count = len(evaluate.table.labels)
+        limits.check_limit(
+            count * len(self.names), limits.MATRIX_CELLS, "rows times coefficients", "Use fewer of either."
+        )
+        codes = self.codes(evaluate)
+        powers = {factor: _polynomials(factor, evaluate) for factor in self.parsed.factors if factor.degree}
+
+        def column(factor: Factor, i: int) -> np.ndarray:
+            if factor in codes:
+                return codes[factor] == i
+            return powers[factor][i] if factor in powers else evaluate(factor.expression)
+
+        linear = np.empty((count, len(self.names)), order="F")
+        for values, name, recipe in zip(linear.T, self.names, self._recipes, strict=True):
+            values[:] = column(*recipe[0]) if recipe else 1.0
+            if len(recipe) > 1:
+                with np.errstate(all="ignore"):
+                    for part in recipe[1:]:
+                        values *= column(*part)
+                evaluate.check_finite(values, name, [c for f, _ in recipe for c in f.expression.columns])
+        x = {}
+        for term in self.parsed.smooths:
+            axes = [evaluate(covariate) for covariate in term.covariates]
+            x[term] = axes[0][:, None] if len(axes) == 1 else np.stack(axes).T
+        smooths = [
+            SmoothData(x[term], np.asarray(column(term.by, i), dtype=np.float64) if term.by else None)
+            for term, i in self._sources
+        ]
+        return SideData(linear, tuple(smooths))
+
+
+def _polynomials(factor: Factor, evaluate: Evaluator) -> list[np.ndarray]:
+    x, degree = evaluate(factor.expression), factor.degree or 0
+    if evaluate.learning and not has_distinct(x, degree + 1):
+        raise InputError(f"{factor.text} needs at least {degree + 1} distinct values. Lower the degree.")
+    with np.errstate(all="ignore"):
+        columns = polynomials(x, evaluate.learnt(factor.text, lambda: learn_polynomials(x, degree)))
+    evaluate.check_finite(columns[-1], factor.text, factor.expression.columns)
+    return columns
+
+
+def has_distinct(x: np.ndarray, count: int) -> bool:
+    """Tell whether `x` takes at least `count` values, which a thin sample of it usually shows."""
+    return np.unique(x[:: max(1, x.size // 200)]).size >= count or np.unique(x).size >= count
