@@ -153,8 +153,9 @@ class ColumnReader:
         if not elsewhere and self.table.sep != ";" and not matches(cells, ".*,.*").any():
             return "."
         at = unsettled.argmax()
+        where = self.table.rows.describe(np.arange(len(cells)) == at)
         raise InputError(
-            f"Column {name!r} has {cells.iloc[at]!r} in {self.table.rows.describe(np.arange(len(cells)) == at)}"
+            f"Column {name!r} has {cells.iloc[at]!r} in {where}"
             ", where the mark could be a decimal mark or separate thousands. "
             "Set the read option decimal to '.' or ','."
         )

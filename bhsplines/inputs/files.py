@@ -151,7 +151,7 @@ def _read_delimited(
     width = len(header)
     if width == 1 and not options.sep:
         sep = "\x1f"  # a lone column has no separator, so that 1,5 is one cell
-    # Above the body, blank lines stand in for the header and titles, so that pandas counts lines as editors do.
+    # Blank lines stand in for the header and titles, so that pandas counts lines as editors do.
     body = "\n" * (line + 1) + "\n".join(lines[line + 1 :])
     del lines
     if "#" in body or "```" in body:
@@ -170,7 +170,6 @@ def _read_delimited(
         na_values=[""],
         skip_blank_lines=False,
         skipinitialspace=True,
-        float_precision="round_trip",
         low_memory=False,
     ).iloc[line + 1 :]
     rows = Rows(pd.RangeIndex(line + 2, line + 2 + len(grid)), "line", path.name)

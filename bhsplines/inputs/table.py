@@ -95,7 +95,7 @@ def _from_memory(data: Any, columns: Collection[str]) -> RawTable:
         header = list(data.columns)
     else:
         raise InputError(
-            f"The data must be a DataFrame, a mapping of names to arrays, or a path, not {type(data).__name__}."
+            f"The data must be a DataFrame, a mapping of arrays or a path, not {type(data).__name__}."
         )
     positions = locate(columns, header, "the data")
     if not positions and header:  # the number of rows is still needed
