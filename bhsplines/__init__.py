@@ -1,0 +1,50 @@
+"""Bayesian regression for data whose noise changes with the covariates.
+
+Names are imported on first use, so that the command line starts without loading JAX.
+"""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+_EXPORTS = {
+    "bases": ["bspline", "bspline_basis", "tensor_basis", "tensor_spline"],
+    "errors": ["ConvergenceWarning", "DataWarning", "InputError"],
+    "inputs": ["ReadOptions"],
+    "models.regression": ["regress"],
+    "priors": [
+        "AdaptiveSpline",
+        "Dirichlet",
+        "Exponential",
+        "Fixed",
+        "Gamma",
+        "GaussianSpline",
+        "Geometric",
+        "HalfCauchy",
+        "InverseGamma",
+        "LogSpline",
+        "NegativeBinomial",
+        "Normal",
+        "Poisson",
+        "PowerLog",
+        "Uniform",
+    ],
+    "results.regression": ["RegressionFit"],
+    "samplers": ["reversible_jump"],
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+_PACKAGES = ["bases", "datasets", "likelihoods", "priors", "samplers"]
+__all__ = sorted([*_HOMES, *_PACKAGES])
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,53 @@
+"""Helpers that let one piece of array code serve JAX tracers and NumPy arrays alike."""
+
+import dataclasses
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.special
+import numpy as np
+import scipy.special
+
+# A NumPy array, a JAX array or a tracer. Shapes are given in docstrings and comments.
+Array = Any
+T = TypeVar("T")
+
+
+def namespace(*arrays: Any) -> Any:
+    """`jax.numpy` if any argument is a JAX array or tracer, else `numpy`."""
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def special(*arrays: Any) -> Any:
+    """The special functions that go with `namespace(*arrays)`."""
+    return scipy.special if namespace(*arrays) is np else jax.scipy.special
+
+
+def static(**kwargs: Any) -> Any:
+    """Mark a `pytree` field as part of the compiled program, not as data."""
+    return dataclasses.field(metadata={"static": True}, **kwargs)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+def pytree(cls: type[T]) -> type[T]:
+    """Make a frozen dataclass that JAX can trace.
+
+    JAX rebuilds pytrees around tracers and placeholders, so rebuilding skips `__post_init__`
+    and with it the checks of user input.
+    """
+    frozen: Any = dataclasses.dataclass(frozen=True)(cls)
+    fields = dataclasses.fields(frozen)
+    fixed = [field.name for field in fields if field.metadata.get("static")]
+    traced = [field.name for field in fields if field.name not in fixed]
+
+    def flatten(node: T) -> tuple[list[Any], tuple[Any, ...]]:
+        return [getattr(node, name) for name in traced], tuple(getattr(node, name) for name in fixed)
+
+    def unflatten(constants: tuple[Any, ...], children: Any) -> T:
+        node = object.__new__(frozen)
+        vars(node).update(zip(fixed + traced, (*constants, *children), strict=True))
+        return node
+
+    jax.tree_util.register_pytree_node(frozen, flatten, unflatten)
+    return frozen

@@ -1,0 +1,175 @@
+"""B-splines on equal intervals of [0, 1], and their tensor products.
+
+Every function takes NumPy or JAX arrays and answers in kind. The level may be traced: arrays are
+padded to a fixed size, so a change of level never recompiles. Outside [0, 1] the end polynomials
+continue, as in SciPy.
+"""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from bhsplines.arrays import Array, namespace
+
+
+def _local_basis(x: Array, level: Array, order: int, clamped: bool) -> tuple[Array, list[Array]]:
+    """The interval of each x, and the `order` B-splines that are not zero there (Cox-de Boor)."""
+    xp = namespace(x, level)
+    position = xp.asarray(x) * level * 1.0  # in units of one interval, so the knots are integers
+    start = xp.clip(xp.floor(position), 0, level - 1)
+    values = [xp.ones_like(position)]
+    for degree in range(1, order):
+        raised, carried = [], 0.0
+        for i, value in enumerate(values):
+            left, right = start + (i + 1 - degree), start + (i + 1)
+            if clamped:
+                left, right = xp.maximum(left, 0), xp.minimum(right, level)
+            share = value / (right - left) if clamped else value * (1 / degree)
+            raised.append(carried + (right - position) * share)
+            carried = (position - left) * share
+        values = [*raised, carried]
+    return start.astype(xp.int32), values
+
+
+def bspline_basis(
+    x: Array, level: Array, *, order: int = 4, clamped: bool = True, size: int | None = None
+) -> Array:
+    """Evaluate the `level + order - 1` B-splines on `level` equal intervals of [0, 1].
+
+    Parameters
+    ----------
+    x
+        Points, of any shape.
+    level
+        The number of intervals K.
+    order
+        Degree plus one: 4 is cubic.
+    clamped
+        Repeat the end knots, as Zhao (2015) does. Otherwise the knots go on evenly beyond [0, 1].
+    size
+        Pad the last axis with zeros to this length. Needed when `level` is traced.
+
+    Returns
+    -------
+    An array of shape `x.shape + (size,)` that sums to one over its last axis.
+
+    Examples
+    --------
+    >>> bspline_basis([0.0, 0.25, 1.0], 2, order=2)
+    array([[1. , 0. , 0. ],
+           [0.5, 0.5, 0. ],
+           [0. , 0. , 1. ]])
+    """
+    xp = namespace(x, level)
+    start, values = _local_basis(x, level, order, clamped)
+    index = xp.arange(level + order - 1 if size is None else size, dtype=xp.int32)
+    offset = index.reshape((1,) * start.ndim + (-1,)) - start[..., None]
+    basis = xp.zeros(offset.shape, values[0].dtype)
+    for i, value in enumerate(values):
+        basis = xp.where(offset == i, value[..., None], basis)
+    return basis
+
+
+def tensor_basis(
+    x: Array, levels: Array, *, order: int = 4, clamped: bool = True, shape: Sequence[int] | None = None
+) -> Array:
+    """Evaluate the products of B-splines along each of d axes: equation (16) of Zhao (2015).
+
+    `x` is (points, d), `levels` holds the number of intervals on each axis, and `shape` their
+    padded sizes. The result is (points, prod(shape)), with the last axis varying fastest.
+    """
+    x = namespace(x, levels).asarray(x)
+    sizes = [None] * x.shape[1] if shape is None else shape
+    factors = (
+        bspline_basis(x[:, axis], levels[axis], order=order, clamped=clamped, size=size)
+        for axis, size in enumerate(sizes)
+    )
+    return functools.reduce(
+        lambda a, b: (a[:, :, None] * b[:, None, :]).reshape(len(x), a.shape[1] * b.shape[1]), factors
+    )
+
+
+def tensor_spline(
+    coefficients: Array, x: Array, levels: Array, *, order: int = 4, clamped: bool = True
+) -> Array:
+    """Evaluate a tensor-product spline at `x` (points, d).
+
+    `coefficients` has one axis per covariate; entries past `level + order - 1` are padding and are
+    ignored. On a CPU this touches only the `order ** d` coefficients that matter at each point.
+    """
+    xp = namespace(coefficients, x, *jax.tree.leaves(levels))
+    coefficients, x, levels = xp.asarray(coefficients), xp.asarray(x), xp.asarray(levels)
+    shape, flat = coefficients.shape, coefficients.ravel()
+
+    def look_up(index: Array) -> Array:
+        if xp is np:
+            return flat[index]
+        return flat.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    def sparse() -> Array:
+        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        starts, values = zip(
+            *(_local_basis(x[:, axis], levels[axis], order, clamped) for axis in range(len(shape))),
+            strict=True,
+        )
+        corner = sum(map(operator.mul, starts, strides))
+        return sum(
+            look_up(corner + sum(map(operator.mul, steps, strides)))
+            * math.prod(map(list.__getitem__, values, steps))
+            for steps in itertools.product(range(order), repeat=len(shape))
+        )
+
+    def dense() -> Array:
+        # The gradient of a look-up is a scatter, whose sums a GPU adds in no fixed order.
+        return (tensor_basis(x, levels, order=order, clamped=clamped, shape=shape) * flat[None]).sum(1)
+
+    return sparse() if xp is np else jax.lax.platform_dependent(cpu=sparse, default=dense)
+
+
+def bspline(coefficients: Array, x: Array, level: Array, *, order: int = 4, clamped: bool = True) -> Array:
+    """Evaluate sum_j coefficients[j] B_j(x) at points `x` of any shape.
+
+    Coefficients past `level + order - 1` are padding and are ignored.
+
+    Examples
+    --------
+    >>> bspline([0.0, 1.0, 4.0, 99.0], [0.25, 1.0], 2, order=2)
+    array([0.5, 4. ])
+    """
+    x = namespace(coefficients, x, level).asarray(x)
+    return tensor_spline(coefficients, x.reshape(-1, 1), [level], order=order, clamped=clamped).reshape(
+        x.shape
+    )
+
+
+def quadrature(level: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """`size` Gauss-Legendre nodes and weights on [0, 1], shared evenly among `level` intervals."""
+    nodes, weights = np.polynomial.legendre.leggauss(size // level)
+    padding = (0, size % level)
+    x = (np.arange(level)[:, None] + (nodes + 1) / 2) / level
+    return np.pad(x.ravel(), padding), np.pad(np.tile(weights, level) / (2 * level), padding)
+
+
+@dataclass(frozen=True)
+class SplineBasis:
+    """Tensor-product B-splines as a `Basis`, padded to `shape` functions along each axis."""
+
+    shape: tuple[int, ...]
+    order: int = 4
+    clamped: bool = True
+
+    def features(self, x: Array) -> Array:
+        return x.T
+
+    def design(self, features: Array, levels: Array) -> Array:
+        return tensor_basis(features.T, levels, order=self.order, clamped=self.clamped, shape=self.shape).T
+
+    def evaluate(self, coefficients: Array, features: Array, levels: Array) -> Array:
+        grid = coefficients.reshape(self.shape)
+        return tensor_spline(grid, features.T, levels, order=self.order, clamped=self.clamped)

@@ -1,0 +1,128 @@
+"""Replace many rows by a few points with the same normal likelihood.
+
+Rows that share their covariates collapse exactly. Along one continuous covariate, the functions in
+the likelihood are interpolated at Chebyshev nodes in each of many cells, so a sum over rows becomes
+a sum over nodes. Either way a point needs only a count and the second moments of (y, X), which an
+eigendecomposition turns back into a few rows with weights of either sign.
+"""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from bhsplines.likelihoods.points import Points, bucket
+
+NODES = 8
+_NODE_POSITIONS = np.polynomial.chebyshev.chebpts1(NODES)
+_TO_LAGRANGE = np.linalg.inv(np.polynomial.chebyshev.chebvander(_NODE_POSITIONS, NODES - 1))
+_BLOCK = 8192  # rows handled at once
+
+
+class Compressed(NamedTuple):
+    points: Points
+    is_exact: bool
+
+
+def compress(rows: Points, cells: int, smooth_mean: bool = False) -> Compressed | None:
+    """A cheaper stand-in for `rows`, or None where the rows themselves are about as cheap.
+
+    Parameters
+    ----------
+    rows
+        One row per point, as NumPy arrays, with each term's features still the (d, rows) covariates
+        on [0, 1].
+    cells
+        The number of equal cells, each with `NODES` nodes, should interpolation be needed.
+    smooth_mean
+        Whether the mean has smooth terms.
+    """
+    n, p = len(rows.count), len(rows.mean_linear)
+    per_point = 10 + 10 * len(rows.features)  # rough costs of one evaluation, in multiply-adds
+    budget = int(0.6 * bucket(n) * (per_point + p + 2) / (per_point + (p + 2) * (p + 1 + smooth_mean)))
+    if budget < bucket(1):
+        return None
+    covariates = [x for features in rows.features for x in features]
+    others = [*rows.sigma_linear, *(by for by in rows.by if by is not None)]
+    ties = _group(covariates + others, n, budget)
+    best = None if ties is None else (ties, None)
+    size = budget if ties is None else int(ties.max()) + 1
+    if covariates and size > cells * NODES:
+        x = max(covariates, key=lambda column: len(np.unique(column[: 8 * _BLOCK])))
+        cell = np.minimum((x * cells).astype(np.int64), cells - 1)
+        rest = [column for column in covariates if column is not x and not np.array_equal(column, x)]
+        groups = _group([cell, *rest, *others], n, size // NODES)
+        best = best if groups is None else (groups, x)
+    if best is None:
+        return None
+    return Compressed(_summarise(rows, *best, cells, smooth_mean), is_exact=best[1] is None)
+
+
+def _group(columns: list[np.ndarray], n: int, limit: int) -> np.ndarray | None:
+    """Number the distinct rows of the columns, or give up if there are more than `limit`."""
+    codes = np.zeros(n, np.int64)
+    for column in columns:
+        if len(np.unique(column[: 2 * limit + 2])) > limit:
+            return None
+        if column.min() < column.max():
+            values = np.unique(column)
+            codes = codes * len(values) + np.searchsorted(values, column)
+            present = np.unique(codes)
+            if len(present) > limit:
+                return None
+            if present[-1] >= len(present):
+                codes = np.searchsorted(present, codes)
+    return codes
+
+
+def _summarise(
+    rows: Points, groups: np.ndarray, x: np.ndarray | None, cells: int, smooth_mean: bool
+) -> Points:
+    """One point for each group, or `NODES` points if the group is a cell along `x`."""
+    sizes = np.bincount(groups)
+    order = np.argsort(groups.astype(np.min_scalar_type(len(sizes))), kind="stable")
+    ends = np.cumsum(sizes)
+    nodes, width = (1 if x is None else NODES), len(rows.mean_linear) + 1 + smooth_mean
+    y, weight = rows.y[0], rows.weight[0]
+    # A smooth mean is expanded about each group's average, which avoids cancellation.
+    offset = np.bincount(groups, y * weight) / np.bincount(groups, weight) if smooth_mean else 0.0 * sizes
+    first = order[ends - sizes]
+    cell = None if x is None else np.minimum(np.floor(x[first] * cells), cells - 1)
+
+    count, moments = np.zeros((len(sizes), nodes)), np.zeros((len(sizes), nodes * width, width))
+    for group, (start, end) in enumerate(zip(ends - sizes, ends, strict=True)):
+        for block in range(start, end, _BLOCK):
+            index = order[block : min(block + _BLOCK, end)]
+            z = np.ones((width, len(index)))
+            z[0] = y[index] - offset[group]
+            z[1 : width - smooth_mean] = rows.mean_linear[:, 0, index]
+            if x is None or cell is None:
+                share = np.ones((1, len(index)))
+            else:
+                local = 2 * (x[index] * cells - cell[group]) - 1
+                share = _TO_LAGRANGE.T @ np.polynomial.chebyshev.chebvander(local, NODES - 1).T
+            count[group] += share.sum(1)
+            moments[group] += ((share * weight[index])[:, None] * z).reshape(-1, len(index)) @ z.T
+
+    values, vectors = np.linalg.eigh(moments.reshape(-1, width, width))
+    z = np.ascontiguousarray(vectors.transpose(1, 2, 0))  # (variable, row, point)
+    reach = z[-1] if smooth_mean else None
+
+    def at_points(array: np.ndarray) -> np.ndarray:
+        return np.repeat(array[..., first], nodes, axis=-1)
+
+    def at_nodes(column: np.ndarray) -> np.ndarray:
+        if x is None or cell is None or not np.array_equal(column, x):
+            return at_points(column)
+        return ((cell[:, None] + (_NODE_POSITIONS + 1) / 2) / cells).ravel()
+
+    return Points(
+        y=z[0] if reach is None else z[0] + reach * np.repeat(offset, nodes),
+        weight=np.ascontiguousarray(values.T),
+        mean_linear=z[1 : width - smooth_mean],
+        reach=reach,
+        count=count.ravel(),
+        sigma_linear=at_points(rows.sigma_linear),
+        features=tuple(np.array([at_nodes(column) for column in features]) for features in rows.features),
+        by=jax.tree.map(at_points, rows.by),
+    )

@@ -1,0 +1,64 @@
+"""The data as the sampler sees it: points at which the terms are evaluated, each with some rows."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bhsplines.arrays import Array
+
+CHUNK = 4096
+
+
+class Points(NamedTuple):
+    """Rows, or a compressed stand-in for them. Points run along the last axis of every array.
+
+    The sum of squares at a point is sum_j weight[j] (y[j] - beta @ mean_linear[:, j] - reach[j] f)^2,
+    where f is the sum of the mean's smooth terms there. For raw data each point has one row, and
+    count = reach = 1. Padding has count = weight = 0.
+    """
+
+    y: Array  # (rows, points)
+    weight: Array  # (rows, points)
+    mean_linear: Array  # (p, rows, points)
+    reach: Array | None  # (rows, points); None stands for 1
+    count: Array  # (points,): how many observations the point stands for
+    sigma_linear: Array  # (q, points)
+    features: tuple[Array, ...]  # per term, (..., points)
+    by: tuple[Array | None, ...]  # per term, a multiplier (points,)
+
+
+def bucket(size: int) -> int:
+    """Round a number of points up to one of a few sizes, so that similar data share compiled code."""
+    step = max(2 ** (size.bit_length() - (2 if size < CHUNK else 3)), 128)
+    return max(-(-size // step) * step, 256)
+
+
+def pad(points: Points, size: int | None = None) -> Points:
+    """Add empty points, up to `size` or the next bucket."""
+    extra = (size or bucket(len(points.count))) - len(points.count)
+    return jax.tree.map(lambda a: np.concatenate([a, np.zeros((*a.shape[:-1], extra))], axis=-1), points)
+
+
+def map_chunks(fn: Callable[[Any], Any], arrays: Any) -> Any:
+    """Apply `fn` to successive chunks of points, to bound its memory; results gain a leading axis."""
+    size = jax.tree.leaves(arrays)[0].shape[-1]
+    if size < 4 * CHUNK or size % CHUNK:
+        return jax.tree.map(lambda a: a[None], fn(arrays))
+
+    def one(start: Array) -> Any:
+        return fn(jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, start, CHUNK, a.ndim - 1), arrays))
+
+    return jax.lax.map(one, jnp.arange(0, size, CHUNK))
+
+
+def sum_chunks(fn: Callable[[Any], Any], arrays: Any) -> Any:
+    """`fn(arrays)` for a function that sums over points."""
+    return jax.tree.map(lambda a: a.sum(0), map_chunks(fn, arrays))
+
+
+def join_chunks(fn: Callable[[Any], Any], arrays: Any) -> Any:
+    """`fn(arrays)` for a function that answers point by point."""
+    return jax.tree.map(lambda a: jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], -1), map_chunks(fn, arrays))

@@ -1,0 +1,1 @@
+"""The models that users call; they assemble the layers below."""

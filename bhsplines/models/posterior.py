@@ -1,0 +1,149 @@
+"""From a problem to its draws: compress the rows, find the frames, sample, and check the shortcuts."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from bhsplines.arrays import Array
+from bhsplines.likelihoods import Coefficients, Points, Regression, compress
+from bhsplines.likelihoods.points import pad
+from bhsplines.models.problem import Problem
+from bhsplines.models.sampling import Sampling, sample_whitened
+from bhsplines.priors import Bounded, Term
+from bhsplines.results.convergence import Convergence
+from bhsplines.results.regression import RegressionDraws
+from bhsplines.samplers import Backend, WhitenedRegression, find_frames
+from bhsplines.samplers.frames import Draw
+
+PROBES = 20  # points at which each term's mixing is monitored
+CHECKED_DRAWS = 12
+CHECK_ROWS = 16_384  # rows per compiled call
+TOLERANCE = 0.05  # on the range, over draws, of the compressed log-likelihood's error
+_PILOT_ROUNDS = 3
+_MAX_HEADROOM_ROUNDS = 8
+
+
+class Framed(NamedTuple):
+    problem: Problem  # with its final caps and bounds
+    target: WhitenedRegression  # on the device
+    interpolated: Points | None  # the points, where they only approximate the rows
+    best_level: np.ndarray
+
+
+def frame(problem: Problem, backend: Backend, refinement: int = 1) -> Framed:
+    """Find the frames, raising default caps and bounds until they do not bind."""
+    level, rounds, widened, cells = None, 0, 0, 0
+    while True:
+        model = problem.model
+        if cells != (cells := refinement * _cells(problem)):
+            compressed = None if problem.student else compress(problem.rows, cells, problem.mean_terms > 0)
+            bare = problem.rows if compressed is None else compressed.points
+        points = problem.with_features(pad(bare))
+        if level is None:
+            level, rounds = np.array([_first_level(term) for term in model.terms], int), 0
+        on_device = backend.put((model, points))
+        frames, survey = backend.call(find_frames, *on_device, level)
+        probabilities, highest_eta = jax.device_get((survey.level_probabilities, survey.highest_eta))
+
+        laws = list(zip(problem.smooths, model.terms, probabilities, strict=True))
+        grown = tuple(smooth.grown(term.axis_levels, law) for smooth, term, law in laws)
+        best = np.array([law.argmax() for law in probabilities], int)
+        # A learnt scale smooths a pilot at the top level; without one, the pilot needs the right level.
+        wanted = np.where([term.scale is None for term in model.terms], best, level).astype(int)
+        if widened < _MAX_HEADROOM_ROUNDS and _default_upper_binds(problem, highest_eta):
+            problem, widened = problem.with_more_headroom(), widened + 1
+        elif rounds < _PILOT_ROUNDS and np.any(np.abs(wanted - level) > 0.3 * (level + 1)):
+            level, rounds = wanted, rounds + 1
+        elif any(new is not old for new, old in zip(grown, problem.smooths, strict=True)):
+            problem, level = dataclasses.replace(problem, smooths=grown), None
+        else:
+            interpolated = None if compressed is None or compressed.is_exact else points
+            return Framed(problem, WhitenedRegression(*on_device, frames), interpolated, best)
+
+
+def sample(
+    problem: Problem, settings: Sampling, backend: Backend
+) -> tuple[Problem, RegressionDraws, Convergence]:
+    """Draw from the posterior. If the rows refute the compressed likelihood, refine it and start again."""
+    settings.draw_range(len(problem.linear_prior.target) + sum(term.size for term in problem.model.terms))
+    refinement = 1
+    while True:
+        problem, target, interpolated, _ = frame(problem, backend, refinement)
+        draw, convergence = sample_whitened(
+            target, lambda draw, p=problem: monitor(p, draw), settings, backend
+        )
+        if interpolated is None or compression_error(problem, interpolated, draw, backend) <= TOLERANCE:
+            return problem, problem.in_data_units(draw), convergence
+        refinement *= 4  # ends at the rows themselves, once they are cheaper
+
+
+def monitor(problem: Problem, draw: Draw) -> dict[str, np.ndarray]:
+    """The quantities that must converge: coefficients, each term along its range, levels and scales."""
+    draws, design = problem.in_data_units(draw), problem.design
+    p, q = len(design.mean.names), len(design.sigma.names)
+    quantities = {f"beta[{name}]": draws.mean.linear[..., i] for i, name in enumerate(design.mean.names)}
+    quantities |= {f"gamma[{design.sigma.names[i]}]": draws.eta.linear[..., i] for i in range(1, q)}
+    intercept = draw.coefficients.linear[..., p : p + 1] if problem.sigma_prior.has_intercept else 0.0
+    if not draws.eta.curves:
+        quantities["sigma"] = intercept
+    for i, curve in enumerate(draws.mean.curves + draws.eta.curves):
+        values = curve.on_unit_cube(_probes(len(curve.maps)))
+        of_mean = i < problem.mean_terms
+        quantities[curve.label if of_mean else f"sigma along {curve.label}"] = (
+            values if of_mean else values + intercept
+        )
+        quantities[f"level of {curve.label}"] = curve.axis_levels
+        if curve.scale is not None:
+            quantities[f"scale of {curve.label}"] = curve.scale
+    return quantities if draws.df is None else quantities | {"df": draws.df}
+
+
+def compression_error(problem: Problem, points: Points, draw: Draw, backend: Backend) -> float:
+    """How much the compressed log-likelihood's error varies over some of the draws; a constant is harmless."""
+    flat = jax.tree.map(lambda a: a.reshape(a.shape[0] * a.shape[1], -1), draw.coefficients)
+    # Evenly through the draws in order of level, so that the roughest curves are among them.
+    chosen = np.argsort(flat.level.sum(1), kind="stable")[
+        np.linspace(0, len(flat.level) - 1, CHECKED_DRAWS).astype(int)
+    ]
+    coefficients = jax.tree.map(lambda a: a[chosen], flat)
+    model, on_device = problem.model, backend.put((problem.model, coefficients))
+    exact = []
+    for start in range(0, len(problem.rows.count), CHECK_ROWS):
+        rows = jax.tree.map(lambda a, start=start: a[..., start : start + CHECK_ROWS], problem.rows)
+        exact.append(backend.call(_log_likelihoods, *on_device, problem.with_features(pad(rows, CHECK_ROWS))))
+    each = [jax.tree.map(lambda a, i=i: a[i], coefficients) for i in range(CHECKED_DRAWS)]
+    return float(
+        np.ptp(np.sum(jax.device_get(exact), axis=0) - [model.log_likelihood(c, points) for c in each])
+    )
+
+
+def _log_likelihoods(model: Regression, coefficients: Coefficients, points: Points) -> Array:
+    return jax.lax.map(lambda one: model.log_likelihood(one, points), coefficients)
+
+
+def _cells(problem: Problem) -> int:
+    """Enough cells for the finest level, and more for many rows, whose posterior shows smaller errors."""
+    finest = max((max(smooth.caps) for smooth in problem.smooths), default=1)
+    return max(2 ** (finest - 1).bit_length(), 32) * (2 if len(problem.rows.count) > 300_000 else 1)
+
+
+def _first_level(term: Term) -> int:
+    if term.scale is not None:
+        return len(term.axis_levels) - 1
+    return int(np.abs(term.axis_levels.prod(1) - 6).argmin())
+
+
+def _default_upper_binds(problem: Problem, highest_eta: np.ndarray) -> bool:
+    link = problem.model.link
+    return (
+        isinstance(link, Bounded)
+        and getattr(problem.sigma_prior, "upper", 0) is None
+        and link.fraction(highest_eta) > 0.7
+    )
+
+
+def _probes(d: int) -> np.ndarray:
+    """A lattice of points in the unit cube whose projection on each axis is an even grid."""
+    return np.outer(np.arange(PROBES), (1, 7, 9)[:d]) % PROBES / (PROBES - 1)

@@ -1,0 +1,132 @@
+"""Run chains until they have converged, or to a stated limit."""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm.auto import tqdm
+
+from bhsplines import checks
+from bhsplines.errors import ConvergenceWarning, InputError
+from bhsplines.results.convergence import Convergence
+from bhsplines.samplers import Backend, Chains, Sweep, Tuning
+from bhsplines.samplers.chains import join
+from bhsplines.samplers.sweep import Target, choose_tuning
+
+MAX_CHAINS = 4096
+MAX_VALUES = 250_000_000  # chains x draws x parameters: 2 GB of draws
+DRAWS_PER_ESS = 100  # with draws=None, sampling stops at this many draws for each one of target_ess
+MIN_DRAWS = 200  # per chain; fewer make R-hat too noisy to pass
+WARM_UP = 60
+LONG_WARM_UP = 400
+
+Monitor = Callable[[Any], Mapping[str, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The sampling arguments that every model takes."""
+
+    chains: int = 4
+    draws: int | None = None
+    target_ess: float = 1000
+    seed: int = 0
+    progress: bool | str = "auto"
+
+    def __post_init__(self) -> None:
+        checks.integer("chains", self.chains, most=MAX_CHAINS)
+        if self.draws is not None:
+            checks.integer("draws", self.draws, least=4)
+        checks.number("target_ess", self.target_ess, 0)
+        checks.integer("seed", self.seed, least=0)
+        checks.one_of("progress", self.progress, ("auto", True, False))
+
+    def draw_range(self, parameters: int) -> tuple[int, int]:
+        """The first and the largest number of draws per chain, for draws of this size."""
+        first = self.draws or max(MIN_DRAWS, math.ceil(2.5 * self.target_ess / self.chains))
+        room = MAX_VALUES // (self.chains * parameters)
+        if first > room:
+            raise InputError(
+                f"{self.chains:,} chains of {first:,} draws of {parameters:,} parameters are more than the limit of "
+                f"{MAX_VALUES:,} values. Lower `chains` or `{'draws' if self.draws else 'target_ess'}`."
+            )
+        most = max(10 * first, math.ceil(DRAWS_PER_ESS * self.target_ess / self.chains))
+        return first, self.draws or min(most, room)
+
+    def progress_bar(self) -> tqdm:
+        """With "auto", a bar that appears on terminals and in notebooks once a run has lasted a while."""
+        auto = self.progress == "auto"
+        return tqdm(
+            total=0, unit="draw", leave=False, disable=None if auto else not self.progress, delay=5 * auto
+        )
+
+
+def sample_until_converged(
+    run: Callable[[int], Any],
+    monitor: Monitor,
+    settings: Sampling,
+    parameters: int,
+    give_up_below: float = 0.0,
+) -> tuple[Any, Convergence]:
+    """Collect `run(draws)` until every monitored quantity has converged, or the draws run out.
+
+    Stops after the first batch if its smallest ESS per draw is under `give_up_below`.
+    """
+    done, limit = settings.draw_range(parameters)
+    kept = run(done)
+    while True:
+        convergence = Convergence.of(monitor(kept), settings.target_ess)
+        ess = convergence.ess.min()
+        if convergence.converged or done >= limit or not ess >= give_up_below * done * settings.chains:
+            return kept, convergence
+        more = min(math.ceil(done * np.clip(1.2 * settings.target_ess / ess - 1, 0.5, 3.0)), limit - done)
+        kept, done, give_up_below = join([kept, run(more)]), done + more, 0.0
+
+
+def advance(chains: Chains, iterations: int, bar: tqdm, stage: str) -> Any:
+    """`chains.run(iterations)`, shown on the progress bar."""
+    bar.total += iterations
+    bar.set_description(stage, refresh=False)
+    return chains.run(iterations, bar.update)
+
+
+def sample_whitened(
+    target: Target, monitor: Monitor, settings: Sampling, backend: Backend
+) -> tuple[Any, Convergence]:
+    """Warm up, choose the mix of moves, and sample. A posterior that mixes poorly gets a second, careful try."""
+    terms = 0 if target.proposal is None else len(target.proposal.width)
+    chains = Chains(Sweep(target, Tuning()), settings.chains, np.random.SeedSequence(settings.seed), backend)
+
+    def attempt(warm_up: Tuning, length: int, give_up_below: float) -> tuple[Any, Convergence]:
+        chains.kernel = Sweep(target, warm_up)
+        rates = jax.tree.map(lambda rate: rate[:, length // 4 :], advance(chains, length, bar, "warm-up")[1])
+        chains.kernel = Sweep(target, choose_tuning(warm_up, chains.states, rates, terms))
+        run = lambda draws: advance(chains, draws, bar, "sampling")[0]  # noqa: E731
+        return sample_until_converged(run, monitor, settings, target.size, give_up_below)
+
+    with settings.progress_bar() as bar:
+        kept, convergence = attempt(Tuning(), WARM_UP, 0.08)
+        draws = jax.tree.leaves(kept)[0].shape[1]
+        if (
+            draws == settings.draw_range(target.size)[0]
+            and draws >= MIN_DRAWS
+            and not convergence.ess.min() >= 0.08 * draws * settings.chains
+            and not convergence.converged
+        ):
+            return attempt(Tuning(target_acceptance=0.92, turn=2.5), LONG_WARM_UP, 0.0)
+        return kept, convergence
+
+
+def warn_unless_converged(convergence: Convergence, settings: Sampling) -> None:
+    """Issue a `ConvergenceWarning` that points at the caller of the public function."""
+    if not convergence.converged:
+        advice = (
+            "Raise `draws`, or leave it out."
+            if settings.draws
+            else "Simplify the model, or set more `draws`."
+        )
+        warnings.warn(f"{convergence} {advice}", ConvergenceWarning, stacklevel=3)

@@ -1,0 +1,173 @@
+"""From a formula's smooth terms and the user's options to terms on the unit cube."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bhsplines import checks
+from bhsplines.bases import UnitMap
+from bhsplines.errors import InputError
+from bhsplines.inputs import Side, SideData, Smooth
+from bhsplines.priors import AdaptiveSpline, Fixed, HalfCauchy, Prior, Term
+from bhsplines.results.curve import Curve
+
+MAX_TABLE = 50_000_000  # levels x parameters^2 of one term: 400 MB of frames
+MAX_DEFAULT_TABLE = 3_000_000  # a default cap grows up to this
+BINDING_SHARE = 0.2  # a cap binds when the top quarter of the levels holds more of the posterior
+CENTRING_ROWS = 1024
+MEAN_PRIOR = AdaptiveSpline(scale=HalfCauchy(1.0), decay=2.0)
+
+PriorChoice = Prior | Mapping[str, Prior] | None
+
+
+@dataclass(frozen=True)
+class SmoothTerm:
+    """One smooth term with its prior, its data on the unit cube, and the current caps on its levels."""
+
+    label: str
+    prior: Prior
+    maps: tuple[UnitMap, ...]
+    x: np.ndarray  # (d, rows)
+    by: np.ndarray | None
+    caps: tuple[int, ...]
+    can_grow: bool
+    centred: bool  # on the rows, so that the intercept is the average
+
+    def __post_init__(self) -> None:
+        if self.prior.table_size(self.caps) > MAX_TABLE:
+            raise InputError(
+                f"{self.label}: levels up to {max(self.caps)} in {len(self.caps)} dimension(s) pass the limit of "
+                f"{MAX_TABLE:,} for levels x coefficients^2. Lower `max_level`."
+            )
+
+    def term(self) -> Term:
+        term = self.prior.term(self.caps, self.maps[0].periodic)
+        if not self.centred:
+            return term
+        x = self.x if self.by is None else self.x[:, self.by != 0]
+        spaced = (
+            (np.arange(min(x.shape[1], CENTRING_ROWS)) + 0.5) * max(x.shape[1] / CENTRING_ROWS, 1)
+        ).astype(int)
+        return term.centred_on(x[:, np.lexsort(x)[spaced]].T)
+
+    def binding_axes(self, axis_levels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        """On which axes a law over `axis_levels` (levels, d) presses against the cap."""
+        caps = np.array(self.caps)
+        return (probabilities @ (axis_levels > 0.75 * caps) > BINDING_SHARE) & (
+            not isinstance(self.prior.levels, Fixed)
+        )
+
+    def grown(self, axis_levels: np.ndarray, probabilities: np.ndarray) -> "SmoothTerm":
+        """This term with its binding default caps raised, as far as there is room."""
+        binding = self.binding_axes(axis_levels, probabilities) & self.can_grow
+        for factor in (2.0, 1.5, 1.25) if binding.any() else ():
+            caps = tuple(
+                int(np.ceil(cap * factor)) if binds else cap
+                for cap, binds in zip(self.caps, binding, strict=True)
+            )
+            if self.prior.table_size(caps) <= MAX_DEFAULT_TABLE * len(caps) ** 2:
+                return dataclasses.replace(self, caps=caps)
+        return self
+
+    def curve(self, term: Term, level: np.ndarray, log_scale: np.ndarray, coefficients: np.ndarray) -> Curve:
+        scale = None if term.scale is None else np.exp(log_scale)
+        return Curve(
+            self.label, term.basis, self.maps, term.axis_levels[level], coefficients, scale, self.caps
+        )
+
+    def cap_note(self, curve: Curve) -> list[str]:
+        """What to tell the user if the draws pile up at the cap."""
+        levels = curve.axis_levels.reshape(-1, len(self.caps))
+        if not self.binding_axes(levels, np.full(len(levels), 1 / len(levels))).any():
+            return []
+        caps = " x ".join(map(str, self.caps))
+        return [
+            f"The level of {self.label} presses against its cap of {caps}; a larger `max_level` allows finer detail."
+        ]
+
+
+def smooth_terms(
+    side: Side, data: SideData, choice: PriorChoice, bounds: Mapping[str, Any], of_mean: bool
+) -> list[SmoothTerm]:
+    """One side's smooth terms."""
+    argument = "mean_prior" if of_mean else "prior"
+    known = {name for smooth in side.smooths for name in (smooth.label, smooth.term)}
+    if choice is not None and not known:
+        raise InputError(f"`{argument}` is the prior of s() and te() terms, but {side.text!r} has none.")
+    for name in choice if isinstance(choice, Mapping) else ():
+        checks.one_of(f"A key of `{argument}`", name, sorted(known))
+    terms = []
+    for smooth, (x, by) in zip(side.smooths, data.smooths, strict=True):
+        prior = choice.get(smooth.label, choice.get(smooth.term)) if isinstance(choice, Mapping) else choice
+        prior = (MEAN_PRIOR if of_mean else AdaptiveSpline()) if prior is None else prior
+        if not isinstance(prior, Prior) or (of_mean and not prior.suits_mean):
+            example = (
+                "AdaptiveSpline() or TruncatedSeries()" if of_mean else "a prior such as AdaptiveSpline()"
+            )
+            raise InputError(f"`{argument}` must be {example}; got {prior!r}.")
+        prior = _with_options(prior, smooth)
+        own = x if by is None else x[by != 0]
+        maps = tuple(
+            _unit_map(prior, smooth, name, own[:, axis], bounds)
+            for axis, name in enumerate(smooth.covariates)
+        )
+        cap = smooth.options.get("max_level") or (prior.levels and prior.levels.max_level)
+        terms.append(
+            SmoothTerm(
+                label=f"mean: {smooth.label}" if of_mean else smooth.label,
+                prior=prior,
+                maps=maps,
+                x=np.array([to_unit(x[:, axis]) for axis, to_unit in enumerate(maps)]),
+                by=by,
+                caps=(int(cap),) * len(maps) if cap else prior.first_caps(len(maps), len(own)),
+                can_grow=not cap,
+                centred=of_mean and side.intercept,
+            )
+        )
+    return terms
+
+
+def check_bounds(bounds: Mapping[str, Any], *sides: Side) -> None:
+    """Every entry must be an interval, for a covariate of some smooth term."""
+    if not isinstance(bounds, Mapping):
+        raise InputError(
+            f"`bounds` must map covariates to intervals, such as {{'x': (0, 1)}}; got {bounds!r}."
+        )
+    covariates = sorted({name for side in sides for smooth in side.smooths for name in smooth.covariates})
+    for name, interval in bounds.items():
+        if name not in covariates and f"`{name}`" not in covariates:
+            raise InputError(
+                f"`bounds` names {name!r}, but the covariates of the smooth terms are {covariates}."
+            )
+        checks.interval(f"bounds[{name!r}]", interval)
+
+
+def _with_options(prior: Any, smooth: Smooth) -> Prior:
+    if "level" in smooth.options:
+        prior = dataclasses.replace(prior, levels=Fixed(int(smooth.options["level"])))
+    if "order" in smooth.options:
+        if not hasattr(prior, "order"):
+            raise InputError(f"{smooth.label}: order= is for splines, not for {type(prior).__name__}.")
+        prior = dataclasses.replace(prior, order=smooth.options["order"])
+    return prior
+
+
+def _unit_map(prior: Prior, smooth: Smooth, name: str, x: np.ndarray, bounds: Mapping[str, Any]) -> UnitMap:
+    interval = bounds.get(name, bounds.get(name.strip("`")))
+    if "period" in smooth.options:
+        if interval is not None:
+            raise InputError(f"{smooth.label} has a period, so `bounds` cannot also be given for {name!r}.")
+        return UnitMap(0.0, float(smooth.options["period"]), periodic=True)
+    if interval is None:
+        if x.min() == x.max():
+            raise InputError(f"{smooth.label}: {name!r} is constant over the rows that this term covers.")
+        return prior.unit_map(x)
+    to_unit = UnitMap(*map(float, interval))
+    if outside := to_unit.outside(x).sum():
+        raise InputError(
+            f"{name!r}: {outside} rows are not in {list(interval)}. Drop them or widen `bounds`."
+        )
+    return to_unit

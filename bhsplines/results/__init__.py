@@ -1,0 +1,1 @@
+"""Fits: summaries, prediction, diagnostics, plots and storage."""

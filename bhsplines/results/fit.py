@@ -1,0 +1,103 @@
+"""What every kind of fit offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bhsplines import checks
+from bhsplines.results.convergence import Convergence
+from bhsplines.results.curve import Curve
+from bhsplines.samplers.diagnostics import diagnose
+
+if TYPE_CHECKING:
+    import xarray
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Fit(ABC):
+    """Posterior draws and their summaries."""
+
+    convergence: Convergence
+    notes: tuple[str, ...]  # what the reader of the results should know
+
+    @property
+    @abstractmethod
+    def curves(self) -> Sequence[Curve]:
+        """The terms that have a level."""
+
+    @abstractmethod
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """The posterior mean, sd, central interval, ESS and R-hat of the main parameters."""
+
+    @abstractmethod
+    def _variables(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The data variables and coordinates of `posterior`."""
+
+    @abstractmethod
+    def _report(self) -> list[str]:
+        """The paragraphs that `print(fit)` shows above the notes."""
+
+    @property
+    def converged(self) -> bool:
+        """Whether every monitored quantity met `target_ess` and R-hat <= 1.01."""
+        return self.convergence.converged
+
+    def diagnostics(self) -> pd.DataFrame:
+        """The bulk ESS and R-hat of every monitored quantity."""
+        return self.convergence.table()
+
+    @cached_property
+    def posterior(self) -> "xarray.Dataset":
+        """The draws, with dimensions (chain, draw, ...)."""
+        import xarray
+
+        variables, coords = self._variables()
+        dataset = xarray.Dataset(variables, coords)
+        return dataset.assign_coords({name: np.arange(dataset.sizes[name]) for name in ("chain", "draw")})
+
+    def levels(self) -> pd.DataFrame:
+        """The posterior probability of each level (rows) for each term (columns)."""
+        top = max((max(curve.caps) for curve in self.curves), default=0)
+        shares = {
+            c.label: np.bincount(c.level.ravel(), minlength=top + 1)[1:] / c.level.size for c in self.curves
+        }
+        return pd.DataFrame(shares, pd.RangeIndex(1, top + 1, name="level"))
+
+    def __repr__(self) -> str:
+        notes = [f"Note: {note}" for note in self.notes]
+        return "\n\n".join([*self._report(), "\n".join([str(self.convergence), *notes])])
+
+
+def summarise(draws: np.ndarray, index: pd.Index, prob: float) -> pd.DataFrame:
+    """One row for each column of (chain, draw, parameter) draws."""
+    checks.number("prob", prob, 0, 1)
+    flat = draws.reshape(draws.shape[0] * draws.shape[1], draws.shape[2])
+    lower, upper = np.quantile(flat, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+    ess, r_hat = diagnose(draws)
+    columns = {"mean": flat.mean(0), "sd": flat.std(0, ddof=1), "lower": lower, "upper": upper}
+    return pd.DataFrame(columns | {"ess": ess, "r_hat": r_hat}, index)
+
+
+def format_summary(summary: pd.DataFrame) -> str:
+    """A summary table with as many digits as each row's sd warrants."""
+
+    def row(values: pd.Series) -> list[str]:
+        size = values[["mean", "lower", "upper"]].abs().max() / values["sd"] if values["sd"] > 0 else 1.0
+        digits = int(np.clip(np.ceil(np.log10(size)) + 2, 3, 12))
+        estimates = [f"{values[name]:.{digits}g}" for name in ("mean", "lower", "upper")]
+        return [
+            estimates[0],
+            f"{values['sd']:.3g}",
+            *estimates[1:],
+            f"{values['ess']:.0f}",
+            f"{values['r_hat']:.3f}",
+        ]
+
+    return pd.DataFrame(
+        [row(values) for _, values in summary.iterrows()], list(summary.index), summary.columns
+    ).to_string()

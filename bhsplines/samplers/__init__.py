@@ -1,0 +1,20 @@
+"""Frames, kernels and the chain driver."""
+
+from bhsplines.samplers import moves, reversible_jump
+from bhsplines.samplers.backend import Backend
+from bhsplines.samplers.chains import Chains
+from bhsplines.samplers.diagnostics import diagnose
+from bhsplines.samplers.frames import WhitenedRegression, find_frames
+from bhsplines.samplers.sweep import Sweep, Tuning
+
+__all__ = [
+    "Backend",
+    "Chains",
+    "Sweep",
+    "Tuning",
+    "WhitenedRegression",
+    "diagnose",
+    "find_frames",
+    "moves",
+    "reversible_jump",
+]

@@ -1,0 +1,91 @@
+"""The driver: runs any kernel's chains in blocks, so the host can watch, stop or go on."""
+
+import time
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bhsplines.arrays import Array
+from bhsplines.samplers.backend import Backend
+
+BLOCK = 256  # the most iterations in one compiled call
+BLOCK_SECONDS = 0.5  # calls are cut to about this long, so that Ctrl-C is heard
+
+
+class Kernel(Protocol):
+    """A pytree whose pure methods move one chain."""
+
+    def start(self, rng_key: Array) -> Any:
+        """A first state."""
+
+    def step(self, rng_key: Array, iteration: Array, state: Any) -> tuple[Any, Any]:
+        """The next state, and what to keep of it."""
+
+
+def _run_block(chain: tuple[Array, Any], kernel: Kernel, first: Array, count: Array) -> tuple[Any, Any]:
+    """Iterations first to first + count. Keys depend on the iteration alone, not on how blocks are cut."""
+    rng_key, state = jax.random.wrap_key_data(chain[0], impl="threefry2x32"), chain[1]
+    state = jax.lax.cond(
+        first == 0, lambda: _strong(kernel.start(jax.random.fold_in(rng_key, 2**32 - 1))), lambda: state
+    )
+
+    @jax.jit  # traced once, for the shapes and for the loop
+    def step(iteration: Array, state: Any) -> tuple[Any, Any]:
+        return _strong(kernel.step(jax.random.fold_in(rng_key, iteration), iteration, state))
+
+    def body(i: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        state, kept = step(first + i, carry[0])
+        return state, jax.tree.map(
+            lambda a, x: jax.lax.dynamic_update_index_in_dim(a, x, i, 0), carry[1], kept
+        )
+
+    blank = jax.tree.map(lambda a: jnp.zeros((BLOCK, *a.shape), a.dtype), step.eval_shape(first, state)[1])
+    return jax.lax.fori_loop(jnp.zeros_like(count), count, body, (state, blank))
+
+
+def _strong(tree: Any) -> Any:
+    """Drop weak types, which would differ between the first state and the later ones."""
+    return jax.tree.map(lambda a: jnp.asarray(a, jnp.result_type(a)), tree)
+
+
+class Chains:
+    """Several chains of one kernel. The same seed gives the same draws on the same device.
+
+    `kernel` may be replaced between runs by one of the same structure, say with other tuning.
+    """
+
+    def __init__(self, kernel: Kernel, count: int, seed: np.random.SeedSequence, backend: Backend) -> None:
+        self.kernel, self.backend, self.iteration = kernel, backend, 0
+        self.keys = seed.generate_state(2 * count).reshape(count, 2)
+        with backend.scope():
+            shapes = _start_shapes.eval_shape(kernel, self.keys[0])
+        self.states = jax.tree.map(lambda a: np.zeros((count, *a.shape), a.dtype), shapes)
+        self._block = 1
+
+    def run(self, iterations: int, report: Callable[[int], Any] = lambda done: None) -> Any:
+        """Advance every chain. Returns what the kernel keeps, as NumPy arrays (chain, iteration, ...)."""
+        blocks, end = [], self.iteration + iterations
+        while self.iteration < end:
+            count, began = min(self._block, end - self.iteration), time.perf_counter()
+            chains = (self.keys, self.states)
+            self.states, kept = self.backend.map_chains(
+                _run_block, chains, self.kernel, self.iteration, count
+            )
+            blocks.append(jax.tree.map(lambda a, count=count: a[:, :count].copy(), kept))
+            self.iteration += count
+            self._block = int(np.clip(count * BLOCK_SECONDS / (time.perf_counter() - began), 1, BLOCK))
+            report(count)
+        return join(blocks)
+
+
+@jax.jit
+def _start_shapes(kernel: Kernel, key_data: Array) -> Any:
+    return kernel.start(jax.random.wrap_key_data(key_data, impl="threefry2x32"))
+
+
+def join(blocks: list[Any]) -> Any:
+    """Concatenate pytrees of (chain, iteration, ...) arrays along their iterations."""
+    return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *blocks)

@@ -1,0 +1,134 @@
+"""Second-order expansions of a regression's log-likelihood, point by point.
+
+The likelihood depends on three predictors, here called sides: the mean, sigma's eta, and log df.
+Derivatives are averaged over the posterior spread of the first two, as in Gaussian variational
+inference. That centres the frames on the posterior's mean, not its mode, which for sigma is biased
+low and runs to zero wherever the mean can fit a row exactly.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bhsplines.arrays import Array
+from bhsplines.likelihoods import Points, Regression
+
+MEAN, SIGMA, DF = range(3)
+
+
+class Spread(NamedTuple):
+    """Posterior standard deviations of the predictors."""
+
+    mean: Array  # (rows, points)
+    eta: Array  # (points,)
+
+
+class Expansion(NamedTuple):
+    gradient: Array  # (sides, rows, points)
+    curvature: Array  # (sides, sides, rows, points): minus the second derivatives
+
+
+def side_of(model: Regression, term: int) -> int:
+    return MEAN if term < model.mean_terms else SIGMA
+
+
+def _smoothed_row(model: Regression, at: tuple[Array, ...], points: Points, spread: Spread) -> Array:
+    """Each row's log-likelihood (rows, points), averaged over one sd up and down in each predictor."""
+    residual, count = points.y - at[MEAN], points.count[None] / len(points.y)
+    log_df = at[DF] if model.student else 0.0
+    if model.student:
+        squares = [(residual + sign * spread.mean) ** 2 for sign in (-1, 1)]
+    else:  # linear in the square, so its average is enough
+        squares = [residual**2 + spread.mean**2]
+    values = [
+        model.point_logpdf(points.weight * square, at[SIGMA] + sign * spread.eta[None], log_df, count)
+        for square in squares
+        for sign in (-1, 1)
+    ]
+    return sum(values) / len(values)
+
+
+def _sides(model: Regression, predictors: tuple[Array, Array, Array]) -> tuple[Array, ...]:
+    mean, eta, log_df = predictors
+    return (mean, eta[None], log_df)[: 2 + model.student]
+
+
+def smoothed_log_likelihood(
+    model: Regression, predictors: tuple[Array, Array, Array], points: Points, spread: Spread
+) -> Array:
+    return _smoothed_row(model, _sides(model, predictors), points, spread).sum()
+
+
+def expand(
+    model: Regression, predictors: tuple[Array, Array, Array], points: Points, spread: Spread
+) -> Expansion:
+    """The first two derivatives of each row's smoothed log-likelihood in the predictors."""
+    at = _sides(model, predictors)
+
+    def derivative(fn: functools.partial, side: int, x: tuple[Array, ...]) -> Array:
+        # Rows do not interact, so one tangent of ones gives every row's own derivative.
+        moved = lambda value: fn((*x[:side], value, *x[side + 1 :]))  # noqa: E731
+        return jax.jvp(moved, (x[side],), (jnp.ones_like(x[side]),))[1]
+
+    row = functools.partial(_smoothed_row, model, points=points, spread=spread)
+    first = [functools.partial(derivative, row, side) for side in range(len(at))]
+    second = {(a, b): -derivative(first[a], b, at) for a in range(len(at)) for b in range(a + 1)}
+    curvature = [[second[max(a, b), min(a, b)] for b in range(len(at))] for a in range(len(at))]
+    return Expansion(jnp.stack([fn(at) for fn in first]), jnp.array(curvature))
+
+
+def linear_designs(model: Regression, points: Points) -> list[Array]:
+    """Per side, the linear parameters' design: (parameters, rows or 1, points)."""
+    ones = jnp.ones((1, 1, len(points.count)))
+    return [points.mean_linear, points.sigma_linear[:, None], ones][: 2 + model.student]
+
+
+def term_design(model: Regression, term: int, level: Array, points: Points) -> Array:
+    """One term's basis at the points, times its multiplier: (coefficients, points)."""
+    design = model.terms[term].basis.design(points.features[term], model.terms[term].axis_levels[level])
+    by = points.by[term]
+    return design if by is None else design * by[None]
+
+
+def reach(model: Regression, term: int, points: Points) -> Array:
+    """How much of a term's value at a point enters each row's predictor: (rows or 1, points)."""
+    ones = jnp.ones((1, len(points.count)))
+    return points.reach if side_of(model, term) == MEAN and points.reach is not None else ones
+
+
+def designs(model: Regression, level: Array, points: Points) -> list[Array]:
+    """Per side, the design of its linear and then its smooth coefficients."""
+    sides = [[design] for design in linear_designs(model, points)]
+    for i in range(len(model.terms)):
+        blocks = sides[side_of(model, i)]
+        block = term_design(model, i, level[i], points)[:, None] * reach(model, i, points)[None]
+        blocks.append(jnp.broadcast_to(block, (len(block), *blocks[0].shape[1:])))
+    return [jnp.concatenate(blocks) for blocks in sides]
+
+
+def side_order(model: Regression, points: Points) -> np.ndarray:
+    """Where each coefficient, linear ones first and then term by term, stands among `designs`."""
+    linear = (len(points.mean_linear), len(points.sigma_linear), int(model.student))
+    sides = [MEAN, SIGMA, DF, *(side_of(model, i) for i in range(len(model.terms)))]
+    labels = np.repeat(sides, [*linear, *(term.size for term in model.terms)])
+    return np.argsort(np.argsort(labels, kind="stable"))
+
+
+def weighted_gram(left: Array, weight: Array, right: Array) -> Array:
+    """sum over rows and points of left weight right', for designs (size, rows or 1, points)."""
+    if left.shape[1] < right.shape[1]:
+        return weighted_gram(right, weight, left).T
+    if left.shape[1] == 1:
+        weight = weight.sum(0, keepdims=True)
+    weighted = left * weight[None]
+    if right.shape[1] == 1:
+        weighted = weighted.sum(1, keepdims=True)
+    return jnp.tensordot(weighted, right, ((1, 2), (1, 2)))
+
+
+def project(design: Array, values: Array) -> Array:
+    """sum over rows and points of design times values (rows, points)."""
+    return jnp.tensordot(design, values if design.shape[1] > 1 else values.sum(0, keepdims=True), 2)

@@ -1,0 +1,238 @@
+"""A regression's posterior in whitened coordinates, and how its frames are found."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import block_diag, solve_triangular
+
+from bhsplines.arrays import Array, pytree
+from bhsplines.likelihoods import Coefficients, Parameters, Points, Regression
+from bhsplines.likelihoods.points import sum_chunks
+from bhsplines.samplers import expansion as ex
+from bhsplines.samplers.pilot import Pilot, coefficient_jacobian, fit_pilot, prior_precision, split
+from bhsplines.samplers.reversible_jump import JumpProposal, Position, build_proposal
+from bhsplines.samplers.term_frames import TermFrame, log_posterior_table, scale_grid, term_frame
+
+
+class Frames(NamedTuple):
+    """The map from z to parameters. It is triangular: the terms first, then the linear block given them."""
+
+    terms: tuple[TermFrame, ...]
+    mixing: Array | None  # correlates the terms' z; triangular in order of frequency
+    linear_mean: Array  # where every term is zero
+    linear_root: Array
+    coupling: tuple[Array, ...]  # per term, (levels, linear, coefficients)
+    proposal: JumpProposal | None
+
+
+class Survey(NamedTuple):
+    """What finding the frames revealed."""
+
+    pilot: Pilot
+    level_probabilities: tuple[Array, ...]  # per term, approximate
+    highest_eta: Array
+
+
+class Draw(NamedTuple):
+    coefficients: Coefficients
+    log_scale: Array
+
+
+@pytree
+class WhitenedRegression:
+    """The exact posterior of (levels, scales, z). Good frames make z close to N(0, I) at every level."""
+
+    model: Regression
+    points: Points
+    frames: Frames
+
+    @property
+    def size(self) -> int:
+        return len(self.frames.linear_mean) + sum(term.size for term in self.model.terms)
+
+    @property
+    def proposal(self) -> JumpProposal | None:
+        return self.frames.proposal
+
+    def place(self, position: Position) -> tuple[Parameters, Coefficients, Array]:
+        """The parameters and coefficients at a position, and the log-Jacobian of the map."""
+        model, frames, level = self.model, self.frames, position.level
+        z, log_jacobian, start = position.z, 0.0, len(frames.linear_mean)
+        if frames.mixing is not None:
+            used = jnp.concatenate([term.weights[level[i]] > 0 for i, term in enumerate(model.terms)])
+            mixed = frames.mixing @ jnp.where(used, z[start:], 0.0)
+            z = jnp.concatenate([z[:start], jnp.where(used, mixed, z[start:])])
+            log_jacobian += jnp.sum(jnp.log(jnp.diag(frames.mixing)), where=used)
+        z_linear, z_smooth = split(model, z)
+        linear, smooth, coefficients = frames.linear_mean + frames.linear_root @ z_linear, [], []
+        for i, term in enumerate(model.terms):
+            v, log_det = frames.terms[i].at(level[i]).place(z_smooth[i], position.log_scale[i])
+            smooth.append(v)
+            coefficients.append(term.coefficients(v, level[i]))
+            linear -= frames.coupling[i][level[i]] @ coefficients[i]
+            log_jacobian += log_det
+        parameters = Parameters(linear, tuple(smooth), level, position.log_scale)
+        return (
+            parameters,
+            Coefficients(model.linear_prior.coefficients(linear), tuple(coefficients), level),
+            log_jacobian,
+        )
+
+    def logdensity(self, position: Position) -> Array:
+        parameters, coefficients, log_jacobian = self.place(position)
+        return (
+            self.model.log_prior(parameters)
+            + self.model.log_likelihood(coefficients, self.points)
+            + log_jacobian
+        )
+
+    def draw(self, position: Position) -> Draw:
+        """What is kept of a position."""
+        return Draw(self.place(position)[1], position.log_scale)
+
+
+def find_frames(model: Regression, points: Points, level: Array) -> tuple[Frames, Survey]:
+    """Fit a pilot at `level`, expand the likelihood about it, and solve that problem at every level."""
+    pilot = fit_pilot(model, points, level)
+    parameters = pilot.parameters
+    coefficients = model.coefficients(parameters)
+    predictors = model.predictors(coefficients, points)
+    expansion = ex.expand(model, predictors, points, pilot.spread)
+    gradient, precision = _joint_expansion(model, points, parameters, expansion)
+
+    start = len(parameters.linear)
+    linear_root = _inverse_root(precision[:start, :start])
+    # In terms of w = linear_root^-1 (linear - pilot), the linear block has unit curvature.
+    to_whitened = (jax.jacfwd(model.linear_prior.coefficients)(parameters.linear) @ linear_root).T
+    linear_score = (
+        gradient[:start] + jax.grad(model.linear_prior.log_prior)(parameters.linear)
+    ) @ linear_root
+
+    shift, terms, coupling = linear_score, [], []
+    for i, value in enumerate(model.term_values(coefficients, points)):
+        frames, cross, at_pilot = _frames_of_term(
+            model, i, points, expansion, value, to_whitened, linear_score
+        )
+        terms.append(frames)
+        coupling.append(jnp.einsum("ab,lbc->lac", linear_root, cross))
+        shift += at_pilot
+
+    grids = [scale_grid(term, parameters.log_scale[i]) for i, term in enumerate(model.terms)]
+    tables = [log_posterior_table(term, terms[i], grids[i][2]) for i, term in enumerate(model.terms)]
+    proposal = mixing = None
+    if tables:
+        lowest, width = (jnp.stack([grid[part] for grid in grids]) for part in (0, 1))
+        proposal = build_proposal(tables, lowest, width, [term.neighbours() for term in model.terms])
+    if len(tables) > 1:
+        mixing = _mixing(model, parameters, terms, precision, linear_root)
+    probabilities = tuple(
+        jax.nn.softmax(jnp.nan_to_num(table, nan=-jnp.inf), axis=None).sum(1) for table in tables
+    )
+    return (
+        Frames(
+            tuple(terms),
+            mixing,
+            parameters.linear + linear_root @ shift,
+            linear_root,
+            tuple(coupling),
+            proposal,
+        ),
+        Survey(
+            pilot, probabilities, jnp.max(predictors[ex.SIGMA], where=points.count != 0, initial=-jnp.inf)
+        ),
+    )
+
+
+def _joint_expansion(
+    model: Regression, points: Points, parameters: Parameters, expansion: ex.Expansion
+) -> tuple[Array, Array]:
+    """The likelihood's gradient and the posterior's precision in all parameters, at the pilot."""
+
+    def sums(chunk: tuple[Points, ex.Expansion]) -> tuple[Array, Array]:
+        points, (gradient, curvature) = chunk
+        sides = list(enumerate(ex.designs(model, parameters.level, points)))
+        lower = {(a, b): ex.weighted_gram(x, curvature[a, b], y) for a, x in sides for b, y in sides[: a + 1]}
+        blocks = [[lower[a, b] if b <= a else lower[b, a].T for b, _ in sides] for a, _ in sides]
+        return jnp.concatenate([ex.project(x, gradient[a]) for a, x in sides]), jnp.block(blocks)
+
+    gradient, curvature = sum_chunks(sums, (points, expansion))
+    jacobian = coefficient_jacobian(model, parameters)[np.argsort(ex.side_order(model, points))]
+    return gradient @ jacobian, jacobian.T @ curvature @ jacobian + prior_precision(model, parameters)
+
+
+def _frames_of_term(
+    model: Regression,
+    index: int,
+    points: Points,
+    expansion: ex.Expansion,
+    value: Array,
+    to_whitened: Array,
+    linear_score: Array,
+) -> tuple[TermFrame, Array, Array]:
+    """A term's frames, with the linear block integrated out and the other terms held at the pilot.
+
+    Also returns the term's cross-curvature with the whitened linear block, at each level and
+    applied to the pilot's own `value`.
+    """
+    side, reach = ex.side_of(model, index), ex.reach(model, index, points)
+    weight = jnp.sum(expansion.curvature[side, side] * reach**2, axis=0)
+    score = jnp.sum(expansion.gradient[side] * reach, axis=0) + weight * value
+    cross = jnp.concatenate(
+        [
+            jnp.sum(design * (expansion.curvature[side, other] * reach)[None], axis=1)
+            for other, design in enumerate(ex.linear_designs(model, points))
+        ]
+    )
+    at_pilot = to_whitened @ (cross @ value)
+
+    def at_level(level: Array) -> tuple[TermFrame, Array]:
+        def sums(chunk: tuple) -> tuple[Array, Array, Array]:
+            points, weight, score, cross = chunk
+            design = ex.term_design(model, index, level, points)
+            return (design * weight[None]) @ design.T, design @ score, cross @ design.T
+
+        gram, pull, coupled = sum_chunks(sums, (points, weight, score, cross))
+        coupled = to_whitened @ coupled
+        gram, pull = gram - coupled.T @ coupled, pull - (linear_score + at_pilot) @ coupled
+        return term_frame(model.terms[index], level, gram, pull), coupled
+
+    frames, coupled = jax.lax.map(at_level, jnp.arange(len(model.terms[index].axis_levels)))
+    return frames, coupled, at_pilot
+
+
+def _inverse_root(precision: Array) -> Array:
+    """R with R R' the inverse of `precision`, whose eigenvalues are first made positive."""
+    scale = jax.lax.rsqrt(jnp.abs(jnp.diag(precision)))
+    values, vectors = jnp.linalg.eigh(precision * jnp.outer(scale, scale))
+    return scale[:, None] * (vectors * jax.lax.rsqrt(jnp.abs(values) + 1e-14)[None]) @ vectors.T
+
+
+def _mixing(
+    model: Regression, parameters: Parameters, frames: list[TermFrame], precision: Array, linear_root: Array
+) -> Array:
+    """A triangular root of the covariance that is left between the terms' own z, at the pilot.
+
+    Low frequencies depend on high ones and not the reverse, so dropping the frequencies that a
+    level lacks leaves the right conditional law for the rest.
+    """
+    start = len(linear_root)
+    cross = linear_root.T @ precision[:start, start:]
+    marginal = precision[start:, start:] - cross.T @ cross
+    ends = np.cumsum([term.size for term in model.terms])
+    blocks = [slice(end - term.size, end) for end, term in zip(ends, model.terms, strict=True)]
+    roots = []
+    for i, frame in enumerate(frames):
+        at_pilot = frame.at(parameters.level[i])
+        roots.append(jax.jacfwd(at_pilot.place)(at_pilot.pull, parameters.log_scale[i])[0])
+    root = block_diag(*roots)
+    whitened = root @ marginal @ root
+    for block in blocks:  # each term's own frame has already whitened its block
+        whitened = whitened.at[block, block].set(jnp.eye(block.stop - block.start))
+    values, vectors = jnp.linalg.eigh(whitened)
+    whitened = (vectors * jnp.maximum(jnp.abs(values), 1e-4)[None]) @ vectors.T
+    order = np.argsort(np.concatenate([np.arange(term.size) for term in model.terms]), kind="stable")
+    factor = jnp.linalg.cholesky(whitened[order][:, order])
+    back = np.argsort(order)
+    return solve_triangular(factor.T, jnp.eye(len(order)), lower=False)[back][:, back]

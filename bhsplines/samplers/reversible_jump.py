@@ -1,0 +1,204 @@
+"""A reversible jump between levels, in whitened coordinates, as a BlackJAX-style kernel.
+
+The position holds each term's level and log-scale, and one vector z of fixed length. The caller's
+log-density maps z to the coefficients of the given levels and includes that map's Jacobian; entries
+of z that a level does not use must have a proper law of their own. A jump proposes new levels and
+scales and keeps z, so there is no change of dimension left to account for.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from blackjax.base import SamplingAlgorithm
+
+from bhsplines.arrays import Array
+
+DEFENSIVE_SHARE = 0.01  # of global proposals are uniform, so every cell stays reachable
+LOCAL_CELLS = 4  # a local move shifts a log-scale by at most this many cells
+
+
+class Position(NamedTuple):
+    level: Array  # (terms,), counted from zero
+    log_scale: Array  # (terms,)
+    z: Array
+
+
+class JumpState(NamedTuple):
+    position: Position
+    logdensity: Array
+
+
+class JumpInfo(NamedTuple):
+    acceptance_rate: Array  # the Metropolis-Hastings probability
+    is_accepted: Array
+    is_nan: Array  # the proposal's log-density was NaN, and it was rejected
+
+
+class JumpProposal(NamedTuple):
+    """Each term's proposal: a table over levels and cells of the log-scale. See `build_proposal`."""
+
+    log_prob: Array  # (terms, levels, cells)
+    level_cdf: Array  # (terms, levels)
+    cell_cdf: Array  # (terms, levels, cells), given the level
+    lowest: Array  # (terms,): the log-scale at which the first cell starts
+    width: Array  # (terms,): of a cell; zero for a term with no scale
+    neighbours: Array  # (terms, levels, slots)
+
+
+def build_proposal(
+    log_weights: Sequence[Array],
+    lowest: Array | None = None,
+    width: Array | None = None,
+    neighbours: Sequence[Array] | None = None,
+    power: float = 0.85,
+) -> JumpProposal:
+    """Make a proposal from an approximate posterior. A poor one costs speed, never correctness.
+
+    Parameters
+    ----------
+    log_weights
+        Per term, unnormalised log-probabilities, (levels,) or (levels, cells of the log-scale).
+    lowest, width
+        Per term, where the cells start and how wide each is. Left out, scales do not move.
+    neighbours
+        Per term, (levels, slots): the levels that a local move picks from. The relation must be
+        symmetric. By default, the level before and the level after.
+    power
+        Flattens the weights, so that the proposal's tails cover the target's.
+    """
+    tables = [jnp.reshape(weights, (len(weights), -1)) for weights in map(jnp.asarray, log_weights)]
+    if neighbours is None:
+        neighbours = [
+            jnp.clip(jnp.arange(len(t))[:, None] + jnp.array([[-1, 1]]), 0, len(t) - 1) for t in tables
+        ]
+    levels, cells = (max(table.shape[axis] for table in tables) for axis in (0, 1))
+    slots = max(table.shape[1] for table in neighbours) + 1  # the last slot keeps the level
+
+    def probabilities(table: Array) -> Array:
+        table = jnp.broadcast_to(jnp.nan_to_num(table, nan=-jnp.inf), (len(table), cells))
+        mixed = (1 - DEFENSIVE_SHARE) * jax.nn.softmax(
+            power * table, axis=None
+        ) + DEFENSIVE_SHARE / table.size
+        return jnp.pad(mixed, ((0, levels - len(table)), (0, 0)))
+
+    def padded(table: Array) -> Array:
+        own = jnp.tile(jnp.arange(levels)[:, None], slots)
+        return own.at[: len(table), : table.shape[1]].set(table)
+
+    prob = jnp.stack([probabilities(table) for table in tables])
+    within = jnp.cumsum(prob, axis=2)
+    total = jnp.cumsum(within[:, :, -1], axis=1)
+    return JumpProposal(
+        log_prob=jnp.log(prob),
+        level_cdf=total / total[:, -1:],
+        cell_cdf=within / jnp.where(within[:, :, -1:] > 0, within[:, :, -1:], 1.0),
+        lowest=jnp.zeros(len(tables)) if lowest is None else jnp.asarray(lowest),
+        width=jnp.zeros(len(tables)) if width is None else jnp.asarray(width),
+        neighbours=jnp.stack([padded(table) for table in neighbours]),
+    )
+
+
+def draw_global(proposal: JumpProposal, uniform: Array) -> tuple[Array, Array]:
+    """One term's level and log-scale, from three uniform numbers."""
+    level = jnp.sum(proposal.level_cdf[:-1] <= uniform[0])
+    cell = jnp.sum(proposal.cell_cdf[level, :-1] <= uniform[1])
+    return level, proposal.lowest + proposal.width * (cell + uniform[2])
+
+
+def _global_logpdf(proposal: JumpProposal, level: Array, log_scale: Array) -> Array:
+    """One term's log q, without the cells' common width."""
+    has_scale = proposal.width > 0
+    cell = jnp.where(
+        has_scale, (log_scale - proposal.lowest) / jnp.where(has_scale, proposal.width, 1.0), 0.0
+    )
+    inside = (cell >= 0) & (cell < proposal.log_prob.shape[1])
+    return jnp.where(inside, proposal.log_prob[level, jnp.where(inside, cell, 0).astype(int)], -jnp.inf)
+
+
+def _propose(
+    proposal: JumpProposal,
+    level: Array,
+    log_scale: Array,
+    uniform: Array,
+    global_rate: Array,
+    local_rate: Array,
+) -> tuple[Array, Array, Array]:
+    """One term's new level and log-scale, and log q(old) - log q(new)."""
+    is_global, is_local = uniform[3] < global_rate, uniform[3] >= 1 - local_rate
+    far_level, far_scale = draw_global(proposal, uniform)
+    far_scale = jnp.where(proposal.width > 0, far_scale, log_scale)
+    log_ratio = _global_logpdf(proposal, level, log_scale) - _global_logpdf(proposal, far_level, far_scale)
+    near_level = proposal.neighbours[level, (uniform[0] * proposal.neighbours.shape[1]).astype(int)]
+    near_scale = log_scale + LOCAL_CELLS * proposal.width * uniform[1] * (2 * uniform[2] - 1)
+    return (
+        jnp.where(is_global, far_level, jnp.where(is_local, near_level, level)).astype(level.dtype),
+        jnp.where(is_global, far_scale, jnp.where(is_local, near_scale, log_scale)),
+        jnp.where(is_global, log_ratio, 0.0),
+    )
+
+
+def init(position: Position, logdensity_fn: Callable[[Position], Array]) -> JumpState:
+    return JumpState(position, logdensity_fn(position))
+
+
+def build_kernel() -> Callable[..., tuple[JumpState, JumpInfo]]:
+    """Build `kernel(rng_key, state, logdensity_fn, proposal, global_rate, local_rate)`.
+
+    Each term, independently, takes a draw from its table with probability `global_rate`, a
+    symmetric local step with probability `local_rate`, or stays. The move is accepted with
+    probability min(1, p(new) q(old) / (p(old) q(new))).
+    """
+
+    def kernel(
+        rng_key: Array,
+        state: JumpState,
+        logdensity_fn: Callable[[Position], Array],
+        proposal: JumpProposal,
+        global_rate: Array = 0.9,
+        local_rate: Array = 0.1,
+    ) -> tuple[JumpState, JumpInfo]:
+        old = state.position
+        uniform = jax.random.uniform(rng_key, (4 * len(old.level) + 1,))
+        level, log_scale, log_ratio = jax.vmap(_propose, (0, 0, 0, 0, None, None))(
+            proposal, old.level, old.log_scale, uniform[1:].reshape(-1, 4), global_rate, local_rate
+        )
+        new = init(Position(level, log_scale, old.z), logdensity_fn)
+        log_accept = new.logdensity - state.logdensity + log_ratio.sum()
+        acceptance_rate = jnp.where(jnp.isnan(log_accept), 0.0, jnp.exp(jnp.minimum(log_accept, 0.0)))
+        is_accepted = uniform[0] < acceptance_rate
+        info = JumpInfo(acceptance_rate, is_accepted, jnp.isnan(new.logdensity))
+        return jax.tree.map(lambda a, b: jnp.where(is_accepted, a, b), new, state), info
+
+    return kernel
+
+
+def as_top_level_api(
+    logdensity_fn: Callable[[Position], Array],
+    proposal: JumpProposal,
+    global_rate: float = 0.9,
+    local_rate: float = 0.1,
+) -> SamplingAlgorithm:
+    """The jump as a BlackJAX algorithm with `init(position)` and `step(rng_key, state)`.
+
+    It leaves z alone: alternate it with a kernel for z, such as those in `moves`.
+
+    Examples
+    --------
+    >>> log_odds = jnp.log(jnp.array([0.2, 0.8]))
+    >>> jump = as_top_level_api(lambda position: log_odds[position.level[0]], build_proposal([log_odds]))
+    >>> state = jump.init(Position(jnp.array([0]), jnp.zeros(1), jnp.zeros(3)))
+    >>> state, info = jump.step(jax.random.key(0), state)
+    >>> state.position.level.shape
+    (1,)
+    """
+    kernel = build_kernel()
+
+    def init_fn(position: Position, rng_key: Array = None) -> JumpState:
+        return init(position, logdensity_fn)
+
+    def step_fn(rng_key: Array, state: JumpState) -> tuple[JumpState, JumpInfo]:
+        return kernel(rng_key, state, logdensity_fn, proposal, global_rate, local_rate)
+
+    return SamplingAlgorithm(init_fn, step_fn)  # type: ignore[arg-type]
