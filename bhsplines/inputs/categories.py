@@ -1,6 +1,7 @@
 """Categories: their labels, their order, and the contrasts that keep a design at full rank."""
 
 import re
+import unicodedata
 from collections.abc import Hashable, Sequence
 from itertools import combinations
 from typing import Any, TypeVar
@@ -19,7 +20,7 @@ def label_of(value: Any) -> str:
     """Spell a category, so that 2, 2.0 and "2" are the same one, as are True and "TRUE"."""
     if isinstance(value, np.datetime64 | pd.Timestamp):
         return str(pd.Timestamp(value)).removesuffix(" 00:00:00")
-    text = str(value).strip()
+    text = unicodedata.normalize("NFC", str(value).strip())
     if text.lower() in ("true", "false"):
         return text.capitalize()
     return re.sub(r"^(-?\d+)\.0$", r"\1", "0" if text == "-0.0" else text)

@@ -18,6 +18,7 @@ Role = Literal["any", "numeric", "text"]
 MISSING_TEXT = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
 MISSING_NUMBER = r"na|n/a|n\.a\.|-?nan|nat|null|none|missing|#n/a|<na>|\\n|\.+|-+|\?|" + "\u2013|\u2014"
 MOST_CODES = 50
+_AMOUNT = r"-?[$€£¥] ?-?[0-9][0-9., ]*|-?[0-9][0-9., ]*[$€£¥%]"
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -99,7 +100,8 @@ class ColumnReader:
             if (stray := present & dates.isna().to_numpy()).any():
                 self._refuse(name, cells, stray, "a date", role)
             return dates.to_numpy()
-        if role == "any" and 2 * numbers < present.sum():
+        # Prices and percentages are numbers to correct, not categories.
+        if role == "any" and 2 * (numbers + matches(plain, _AMOUNT).sum()) < present.sum():
             return pd.Categorical(labels)
         mark = self._decimal_mark(name, plain, valid)
         if (stray := present & ~valid[mark]).any():
@@ -130,7 +132,9 @@ class ColumnReader:
         if not (self.table.typed and matches(distinct, r"\d+").all()):
             return False
         repeat = len(distinct) <= min(MOST_CODES, len(column) // 2)
-        return pd.api.types.infer_dtype(column) == "string" and (repeat or matches(distinct, r"0\d+").any())
+        return pd.api.types.infer_dtype(column) == "string" and bool(
+            repeat or matches(distinct, r"0\d+").any()
+        )
 
     def _decimal_mark(self, name: str, cells: pd.Series, valid: dict[str, np.ndarray]) -> str:
         """Take the mark from the options, else from this column, else from the others."""

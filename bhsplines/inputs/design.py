@@ -47,15 +47,15 @@ class Arrays(NamedTuple):
 
 
 def _roles(response: Expression, weights: str | None, sides: Collection[Terms]) -> dict[str, Role]:
-    """Say what each column must hold. Arithmetic on a column outranks C(), which outranks a bare use."""
+    """Say what each column must hold. Arithmetic on a column outranks a bare use, which outranks C()."""
     roles: dict[str, Role] = dict.fromkeys(response.columns, "numeric")
     for terms in sides:
         for factor in terms.factors:
             name = factor.expression.columns[0]
             if factor.is_column:
-                roles.setdefault(name, "any")
+                roles[name] = "numeric" if roles.get(name) == "numeric" else "any"
             elif factor.categorical and factor.expression.is_column:
-                roles[name] = "numeric" if roles.get(name) == "numeric" else "text"
+                roles.setdefault(name, "text")
             else:
                 roles.update(dict.fromkeys(factor.expression.columns, "numeric"))
         roles.update({name: "numeric" for covariate in terms.covariates for name in covariate.columns})

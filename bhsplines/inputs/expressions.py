@@ -225,7 +225,7 @@ class Evaluator:
 
     def _evaluate(self, node: Any) -> Any:
         if isinstance(node, ast.Constant):
-            return np.float64(node.value)  # so that 9**9**9 overflows at once
+            return np.asarray(node.value, dtype=np.float64)  # so that 9**9**9 overflows at once
         if isinstance(node, ast.Name):
             return _CONSTANTS[node.id] if node.id in _CONSTANTS else self.table.numbers(node.id.strip("`"))
         name = function_name(node) or ""
@@ -255,4 +255,4 @@ def literal(node: ast.expr) -> Any:
     if operator is None or not all(isinstance(value, int | float) for value in values):
         return None
     with np.errstate(all="ignore"):
-        return float(operator(*map(np.float64, values)))
+        return float(operator(*np.array(values, dtype=np.float64)))

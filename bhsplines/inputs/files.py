@@ -68,7 +68,7 @@ def _read_workbook(path: Path, columns: Collection[str], options: ReadOptions) -
             if str(chosen) not in (*sheets, *by_position):
                 raise InputError(f"{path.name} has no sheet {chosen!r}. Its sheets are {listing(sheets)}.")
             sheets = [chosen if chosen in sheets else by_position.get(str(chosen), str(chosen))]
-        grids = book.parse(sheets, header=None, dtype=object, keep_default_na=False, na_values=[""])
+        grids = pd.read_excel(book, sheets, header=None, dtype=object, keep_default_na=False, na_values=[""])
     wanted = {fold(name) for name in columns}
     headers = {}
     for sheet, grid in grids.items():
@@ -90,14 +90,14 @@ def _read_workbook(path: Path, columns: Collection[str], options: ReadOptions) -
 
 def _decode(path: Path, encoding: str | None) -> str:
     """Return the file's text, with every line end made a line feed."""
-    from charset_normalizer import from_bytes
+    from bs4 import UnicodeDammit
 
     content = path.read_bytes()
     if encoding:
         text = content.decode(encoding)
     else:
-        known = ["utf_8", "utf_16", "utf_32", "cp1252"]
-        text = str(from_bytes(content, cp_isolation=known, threshold=10).best() or "\0")
+        # A byte-order mark decides, then these in order. Statistical detectors misjudge short UTF-8.
+        text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     if "\0" in text:
         raise InputError(
             f"{path.name} is not text in {encoding or 'UTF-8, UTF-16 or cp1252'}. "
@@ -197,6 +197,8 @@ def _cut(grid: pd.DataFrame, positions: Mapping[str, int], start: Rows, sep: str
         if empty.any():
             empty &= _blank(grid[label])
     kept = np.flatnonzero(~empty)
+    if kept.size and all(pd.isna(cell) or re.fullmatch(r"[-= ]*", str(cell)) for cell in grid.iloc[kept[0]]):
+        kept = kept[1:]  # dashes under the header: a rule, or "no unit"
     if grid.shape[1] == 1 and kept.size:  # in a lone column, an empty row is a missing value
         kept = np.arange(kept[0], kept[-1] + 1)
     rows = start._replace(labels=kept + start.labels)

@@ -99,7 +99,7 @@ class _Factorisation:
                     f"{name!r} in {where} is {value}, so it has no effect to estimate. Leave it out."
                 )
             shares = np.abs(coefficients) * np.where(self.spreads[:j] > 0, self.spreads[:j], 1.0)
-            others = [names[i] for i in np.flatnonzero(shares > 1e-6 * self.spreads[j])]
+            others = [names[i] for i in np.flatnonzero(shares > 1e-6 * self.spreads[j]).tolist()]
             raise InputError(
                 f"{name!r} in {where} is collinear with {listing(others)}, so their effects cannot be told "
                 "apart. Leave one out or, if they are powers of a large number, use center() or poly()."
@@ -168,8 +168,8 @@ def least_squares(
     coefficients, explained = factors.regress(p, PERFECT_FIT)
     if explained:
         raise InputError(
-            f"The response is an exact linear function of {listing(names) or 'nothing'}: a perfect fit leaves "
-            "no noise to model. Check that it was not computed from these columns."
+            f"The response is an exact linear function of {listing(names) or 'nothing'}: a perfect fit "
+            "leaves no noise to model. Check that it was not computed from these columns."
         )
     size = factors.norms[p]
     return LeastSquares(coefficients * size / factors.norms[:p], whitening, float(factors.unit[p, p] * size))

@@ -52,7 +52,7 @@ class Table(NamedTuple):
             good = np.isfinite(column) if column.dtype.kind == "f" else ~pd.isna(column)
             if good.all():
                 continue
-            if not good.any():
+            if len(good) > 1 and not good.any():
                 raise InputError(f"Column {name!r} has no values: every cell is missing or infinite.")
             if missing != "drop":
                 absent = np.asarray(pd.isna(column))
