@@ -17,6 +17,8 @@ from bhsplines.inputs.options import ReadOptions
 
 SEPARATORS = (",", ";", "\t", "|", " ")
 HEADER_SEARCH = 500  # lines
+# Before 3.1, pandas drops every digit after the 17th by default, and leading zeros count.
+_EXACT = {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
 
 
 class RawTable(NamedTuple):
@@ -171,6 +173,7 @@ def _read_delimited(
         skip_blank_lines=False,
         skipinitialspace=True,
         low_memory=False,
+        **_EXACT,
     ).iloc[line + 1 :]
     rows = Rows(pd.RangeIndex(line + 2, line + 2 + len(grid)), "line", path.name)
     uneven = ~_blank(grid[width])
