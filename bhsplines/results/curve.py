@@ -1,12 +1,17 @@
 """Draws of a fitted function."""
 
+import dataclasses
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, reduce
 
 import numpy as np
 
-from bhsplines.bases import Basis, UnitMap
+from bhsplines.bases import Basis, SplineBasis, UnitMap, bspline_basis
 from bhsplines.inputs import SideData
+
+_GRID_POINTS = (8193, 129, 33)  # per axis, by dimension, between which an average is interpolated
+_GRID_CHUNK = 4096
 
 
 @dataclass(frozen=True)
@@ -28,21 +33,77 @@ class Curve:
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """Draws (chain, draw, point) at `x` (points, d) in the data's units; flat beyond the fitted range."""
-        return self.on_unit_cube(
-            np.column_stack([to_unit(x[:, axis]) for axis, to_unit in enumerate(self.maps)])
-        )
+        return self.on_unit_cube(self.to_unit_cube(x))
+
+    def to_unit_cube(self, x: np.ndarray) -> np.ndarray:
+        """Map `x` (points, d) from the data's units into [0, 1]^d."""
+        return np.column_stack([to_unit(x[:, axis]) for axis, to_unit in enumerate(self.maps)])
 
     def on_unit_cube(self, x: np.ndarray) -> np.ndarray:
         """Draws (chain, draw, point) at `x` (points, d) in [0, 1]^d."""
-        features = self.basis.features(x)
         values = np.empty((self.level.size, len(x)))
-        for levels, draws, coefficients in self._by_level:
-            values[draws] = coefficients @ self.basis.design(features, levels)
+        for draws, coefficients, design in self._designs(x):
+            values[draws] = coefficients @ design
         return values.reshape(*self.level.shape, len(x))
+
+    def by_point(self, x: np.ndarray) -> Callable[[slice], np.ndarray]:
+        """A function from a slice of the points `x` to a new array of their draws, (point, chain x draw)."""
+        grouped, start = np.empty((len(x), self.level.size)), 0
+        for draws, coefficients, design in self._designs(self.to_unit_cube(x)):
+            np.matmul(design.T, coefficients.T, out=grouped[:, start : start + len(draws)])
+            start += len(draws)
+        order = np.argsort(np.concatenate([draws for _, draws, _ in self._by_level]))
+        return lambda points: grouped[points].take(order, axis=1, mode="wrap")  # "wrap" skips the checks
+
+    def average(self, x: np.ndarray) -> np.ndarray:
+        """The posterior mean (point,) at `x`. For very many points it is interpolated on a fine grid."""
+        x, d = self.to_unit_cube(x), len(self.maps)
+        side = _GRID_POINTS[d - 1]
+        if len(x) <= side**d:
+            return self._average(x)
+        from scipy.ndimage import map_coordinates
+
+        grid = np.indices((side,) * d).reshape(d, -1).T / (side - 1)
+        return map_coordinates(
+            self._average(grid).reshape((side,) * d), x.T * (side - 1), order=1, mode="nearest"
+        )
+
+    def take(self, draws: np.ndarray) -> "Curve":
+        """Some of the draws, counted with the chains end to end, as one chain."""
+        scale = None if self.scale is None else take_draws(self.scale, draws)
+        levels, coefficients = take_draws(self.axis_levels, draws), take_draws(self.coefficients, draws)
+        return dataclasses.replace(self, axis_levels=levels, coefficients=coefficients, scale=scale)
 
     def outside(self, x: np.ndarray) -> np.ndarray:
         """Which of the points lie beyond the fitted range."""
         return np.any([to_unit.outside(x[:, axis]) for axis, to_unit in enumerate(self.maps)], axis=0)
+
+    def _average(self, x: np.ndarray) -> np.ndarray:
+        total = np.zeros(len(x))
+        for start in range(0, len(x), _GRID_CHUNK):
+            for _, coefficients, design in self._designs(x[start : start + _GRID_CHUNK]):
+                total[start : start + _GRID_CHUNK] += coefficients.sum(0) @ design
+        return total / self.level.size
+
+    def _designs(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """For each level visited: its draws, their coefficients, and the design (function, point)."""
+        basis = self.basis
+        if not isinstance(basis, SplineBasis):
+            features = basis.features(x)
+            for levels, draws, coefficients in self._by_level:
+                yield draws, coefficients, basis.design(features, levels)
+            return
+
+        # Splines leave out their padding, and a tensor's many levels share the factors of each axis.
+        @cache
+        def factor(axis: int, level: int) -> np.ndarray:
+            return bspline_basis(x[:, axis], level, order=basis.order, clamped=basis.clamped).T.copy()
+
+        for levels, draws, coefficients in self._by_level:
+            factors = [factor(axis, level) for axis, level in enumerate(levels.tolist())]
+            used = coefficients.reshape(-1, *basis.shape)[:, *(slice(len(f)) for f in factors)]
+            design = reduce(lambda a, b: (a[:, None] * b).reshape(len(a) * len(b), len(x)), factors)
+            yield draws, used.reshape(len(draws), -1), design
 
     @cached_property
     def _by_level(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -66,3 +127,33 @@ class Predictor:
         for curve, (x, by) in zip(self.curves, data.smooths, strict=True):
             total += curve(x) if by is None else curve(x) * by
         return total
+
+    def by_row(self, data: SideData) -> Callable[[slice], np.ndarray]:
+        """A function from a slice of the rows to a new array of their draws, (row, chain x draw)."""
+        chains, draws, columns = self.linear.shape
+        linear = self.linear.reshape(chains * draws, columns).T.copy()
+        terms = [(curve.by_point(x), by) for curve, (x, by) in zip(self.curves, data.smooths, strict=True)]
+
+        def evaluate(rows: slice) -> np.ndarray:
+            total = np.dot(data.linear[rows], linear)
+            for term, by in terms:
+                total += term(rows) if by is None else term(rows) * by[rows, None]
+            return total
+
+        return evaluate
+
+    def averages(self, data: SideData) -> list[np.ndarray]:
+        """The posterior mean (row,) of the linear part, then of each curve's part."""
+        parts = [data.linear @ self.linear.mean((0, 1))]
+        for curve, (x, by) in zip(self.curves, data.smooths, strict=True):
+            parts.append(curve.average(x) if by is None else curve.average(x) * by)
+        return parts
+
+    def take(self, draws: np.ndarray) -> "Predictor":
+        """Some of the draws, counted with the chains end to end, as one chain."""
+        return Predictor(take_draws(self.linear, draws), tuple(curve.take(draws) for curve in self.curves))
+
+
+def take_draws(values: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """Pick from (chain, draw, ...) by position with the chains end to end: (1, len(draws), ...)."""
+    return values[np.divmod(draws, values.shape[1])][None]

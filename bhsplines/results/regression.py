@@ -1,16 +1,21 @@
 """The result of `regress`."""
 
+import dataclasses
+import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bhsplines.inputs import Design, SideData
+from bhsplines.inputs import Design, ReadOptions, SideData
 from bhsplines.priors import Link
-from bhsplines.results.curve import Curve, Predictor
+from bhsplines.results import prediction
+from bhsplines.results.curve import Curve, Predictor, take_draws
 from bhsplines.results.fit import Fit, format_summary, summarise
+from bhsplines.results.residuals import Fitted
 
 
 @dataclass(frozen=True)
@@ -23,13 +28,47 @@ class RegressionDraws:
     unit: float
     df: np.ndarray | None  # under Student-t errors
 
+    @property
+    def count(self) -> int:
+        """The number of draws in all chains."""
+        return self.mean.linear.shape[0] * self.mean.linear.shape[1]
+
+    @property
+    def flat_df(self) -> np.ndarray | None:
+        """`df` with the chains end to end."""
+        return None if self.df is None else self.df.ravel()
+
+    def to_sigma(self, eta: np.ndarray) -> np.ndarray:
+        return self.unit * np.sqrt(self.link.variance(eta))
+
     def sigma(self, data: SideData) -> np.ndarray:
-        return self.unit * np.sqrt(self.link.variance(self.eta(data)))
+        return self.to_sigma(self.eta(data))
+
+    def take(self, draws: np.ndarray) -> "RegressionDraws":
+        """Some of the draws, counted with the chains end to end, as one chain."""
+        df = None if self.df is None else take_draws(self.df, draws)
+        return dataclasses.replace(self, mean=self.mean.take(draws), eta=self.eta.take(draws), df=df)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class RegressionFit(Fit):
-    """The posterior of a heteroskedastic regression. `print(fit)` shows it on one screen."""
+    """The posterior of a heteroskedastic regression. `print(fit)` shows it on one screen.
+
+    Wherever a method takes `new`, it is a DataFrame, a mapping of arrays or a path, and None means
+    the fitted rows; `read` settles what a file leaves ambiguous. Beyond the fitted range smooth terms
+    keep their edge value, and a `DataWarning` counts such rows. A result of more than 250 million
+    values is refused.
+
+    Examples
+    --------
+    >>> import bhsplines as bh
+    >>> fit = bh.regress("foodexp ~ income", bh.datasets.engel(), sigma="s(income)")
+    >>> new = {"income": [500, 1000]}
+    >>> fit.predict(new)["mean"].round(-2).tolist()
+    [400.0, 600.0]
+    >>> fit.quantiles(new, [0.1, 0.5, 0.9]).shape, fit.simulate(new, size=5).shape
+    ((2, 3), (5, 2))
+    """
 
     design: Design
     data: pd.DataFrame  # the columns and rows that were used
@@ -43,13 +82,84 @@ class RegressionFit(Fit):
         """The mean's linear coefficients: `mean, sd, lower, upper, ess, r_hat`."""
         return summarise(self.draws.mean.linear, pd.Index(self.design.mean.names, name="coefficient"), prob)
 
-    def mean(self, new: Any) -> np.ndarray:
-        """Draws of the mean at the rows of `new`: (chain, draw, row)."""
-        return self.draws.mean(self.design.apply(new, parts=("mean",)).mean)
+    def sigma_summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """Sigma's linear coefficients, without its intercept, in the columns of `summary`.
 
-    def sigma(self, new: Any) -> np.ndarray:
+        They act on log sigma under the default prior, so exp(coefficient) is a ratio of sigmas.
+        """
+        names = pd.Index(self.design.sigma.names[1:], name="coefficient")
+        return summarise(self.draws.eta.linear[:, :, 1:], names, prob)
+
+    def mean(self, new: Any = None, *, read: ReadOptions | None = None) -> np.ndarray:
+        """Draws of the mean at the rows of `new`: (chain, draw, row)."""
+        return prediction.side_draws(self, "mean", new, read)
+
+    def sigma(self, new: Any = None, *, read: ReadOptions | None = None) -> np.ndarray:
         """Draws of sigma at the rows of `new`, in the units of y: (chain, draw, row)."""
-        return self.draws.sigma(self.design.apply(new, parts=("sigma",)).sigma)
+        return prediction.side_draws(self, "sigma", new, read)
+
+    def predict(
+        self, new: Any = None, prob: float = 0.95, *, read: ReadOptions | None = None
+    ) -> pd.DataFrame:
+        """Estimates and central intervals of probability `prob`, on the index of `new`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `mean` is the posterior mean and `sigma` the posterior median, each with `_lower` and
+            `_upper`. `lower` and `upper` bound a new observation; a weighted fit needs the weights
+            column for them, and leaves them NaN without it. `attrs["outside"]` counts the rows
+            beyond the fitted range.
+        """
+        return prediction.predict(self, new, prob, read)
+
+    def quantiles(
+        self, new: Any = None, probs: Any = (0.03, 0.1, 0.5, 0.9, 0.97), *, read: ReadOptions | None = None
+    ) -> pd.DataFrame:
+        """Quantiles of a new observation (centile curves): a column for each of `probs`."""
+        return prediction.quantiles(self, new, probs, read)
+
+    def density(self, new: Any, y_grid: Any, *, read: ReadOptions | None = None) -> pd.DataFrame:
+        """The predictive density of a new observation: a column for each value in `y_grid`."""
+        return prediction.density(self, new, y_grid, read)
+
+    def simulate(
+        self, new: Any = None, size: int = 1, seed: int = 0, *, read: ReadOptions | None = None
+    ) -> np.ndarray:
+        """Simulated responses, (size, row). The rows of one replicate share one posterior draw."""
+        return prediction.simulate(self, new, size, seed, read)
+
+    def log_predictive(self, new: Any = None, *, read: ReadOptions | None = None) -> np.ndarray:
+        """The log posterior-predictive density of each row's response: (row,)."""
+        return prediction.log_predictive(self, new, read)
+
+    def log_likelihood(self, new: Any = None, *, read: ReadOptions | None = None) -> np.ndarray:
+        """The log-density of each row's response under each draw, with its weight: (chain, draw, row)."""
+        return prediction.log_likelihood(self, new, read)
+
+    def residuals(self) -> pd.Series:
+        """Quantile residuals of the fitted rows, at the posterior's centre: N(0, 1) if the model is right."""
+        return pd.Series(Fitted.of(self).quantile_residual, self.data.index, name="residual")
+
+    def plot(self, **options: Any) -> Any:
+        """The data with their bands, and sigma; see `bhsplines.results.plots.regression.overview`."""
+        return _plots().overview(self, **options)
+
+    def plot_data(self, x: str | None = None, **options: Any) -> Any:
+        """The data against the covariate `x`, with bands; see `bhsplines.results.plots.regression.data`."""
+        return _plots().data(self, x, **options)
+
+    def plot_sigma(self, x: str | None = None, **options: Any) -> Any:
+        """Sigma against the covariate `x`; see `bhsplines.results.plots.regression.sigma`."""
+        return _plots().sigma(self, x, **options)
+
+    def plot_terms(self, **options: Any) -> Any:
+        """Each term with its bands; see `bhsplines.results.plots.regression.terms`."""
+        return _plots().terms(self, **options)
+
+    def plot_residuals(self, **options: Any) -> Any:
+        """The quantile residuals; see `bhsplines.results.plots.regression.residuals`."""
+        return _plots().residuals(self, **options)
 
     def _variables(self) -> tuple[dict[str, Any], dict[str, Any]]:
         draws, curves, by_draw = self.draws, self.curves, ("chain", "draw")
@@ -76,3 +186,8 @@ class RegressionFit(Fit):
 
     def _report(self) -> list[str]:
         return [f"{self.design.formula}, sigma ~ {self.design.sigma.text}", format_summary(self.summary())]
+
+
+def _plots() -> ModuleType:
+    """Matplotlib is slow to import, so it waits until a plot is wanted."""
+    return importlib.import_module("bhsplines.results.plots.regression")
