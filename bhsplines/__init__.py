@@ -12,6 +12,8 @@ _EXPORTS = {
     "bases": ["bspline", "bspline_basis", "tensor_basis", "tensor_spline"],
     "errors": ["ConvergenceWarning", "DataWarning", "InputError"],
     "inputs": ["ReadOptions"],
+    "models.mode": ["posterior_mode"],
+    "models.prior_draws": ["plot_prior", "sample_prior"],
     "models.regression": ["regress"],
     "priors": [
         "AdaptiveSpline",
@@ -31,7 +33,9 @@ _EXPORTS = {
         "Uniform",
     ],
     "results.regression": ["RegressionFit"],
+    "results.storage": ["load"],
     "samplers": ["reversible_jump"],
+    "studies.distances": ["d2", "hellinger", "kl_second_moment", "kullback_leibler"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 _PACKAGES = ["bases", "datasets", "likelihoods", "priors", "samplers"]

@@ -7,6 +7,7 @@ from typing import Any
 from bhsplines.errors import DataWarning
 from bhsplines.inputs import Design, ReadOptions
 from bhsplines.models import posterior
+from bhsplines.models.notes import bound_notes
 from bhsplines.models.problem import Problem
 from bhsplines.models.sampling import Sampling, warn_unless_converged
 from bhsplines.models.smooths import PriorChoice
@@ -93,5 +94,8 @@ def regress(
     notes = [f"{arrays.dropped:,} rows with missing values were dropped."] if arrays.dropped else []
     for smooth, curve in zip(problem.smooths, result.mean.curves + result.eta.curves, strict=True):
         notes += smooth.cap_note(curve)
+    for note in bound_notes(problem, arrays, result):
+        warnings.warn(note, DataWarning, stacklevel=2)
+        notes.append(note)
     warn_unless_converged(convergence, settings)
     return RegressionFit(convergence, tuple(notes), design, arrays.frame, result)

@@ -37,11 +37,7 @@ class SmoothTerm:
     centred: bool  # on the rows, so that the intercept is the average
 
     def __post_init__(self) -> None:
-        if self.prior.table_size(self.caps) > MAX_TABLE:
-            raise InputError(
-                f"{self.label}: levels up to {max(self.caps)} in {len(self.caps)} dimension(s) pass the limit of "
-                f"{MAX_TABLE:,} for levels x coefficients^2. Lower `max_level`."
-            )
+        check_table_size(self.label, self.prior, self.caps)
 
     def term(self) -> Term:
         term = self.prior.term(self.caps, self.maps[0].periodic)
@@ -128,6 +124,15 @@ def smooth_terms(
             )
         )
     return terms
+
+
+def check_table_size(label: str, prior: Prior, caps: tuple[int, ...]) -> None:
+    """Refuse caps whose frames would not fit in memory."""
+    if prior.table_size(caps) > MAX_TABLE:
+        raise InputError(
+            f"{label}: levels up to {max(caps)} in {len(caps)} dimension(s) pass the limit of "
+            f"{MAX_TABLE:,} for levels x coefficients^2. Lower `max_level`."
+        )
 
 
 def check_bounds(bounds: Mapping[str, Any], *sides: Side) -> None:

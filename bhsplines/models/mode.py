@@ -1,0 +1,71 @@
+"""The posterior mode, as a quick estimate."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from bhsplines.arrays import Array
+from bhsplines.inputs import Design, ReadOptions
+from bhsplines.models import posterior
+from bhsplines.models.problem import Problem
+from bhsplines.models.smooths import PriorChoice
+from bhsplines.priors import Normal, Uniform
+from bhsplines.results.mode import RegressionMode
+from bhsplines.samplers import Backend, WhitenedRegression
+from bhsplines.samplers.frames import Draw
+from bhsplines.samplers.reversible_jump import Position
+from bhsplines.samplers.term_frames import minimise
+
+
+def posterior_mode(
+    formula: str,
+    data: Any,
+    *,
+    sigma: str | None = None,
+    prior: PriorChoice = None,
+    mean_prior: PriorChoice = None,
+    beta_prior: Normal | Uniform | None = None,
+    bounds: Mapping[str, tuple[float, float]] | None = None,
+    errors: str = "normal",
+    weights: str | None = None,
+    missing: str = "raise",
+    read: ReadOptions | None = None,
+) -> RegressionMode:
+    """A point estimate with no sampling. The arguments are those of `regress`.
+
+    Levels and scales take their most probable values, with the coefficients integrated out
+    approximately. The coefficients then maximise the exact posterior density, by L-BFGS.
+    Constrained coefficients do so in the unconstrained coordinates that the sampler uses.
+
+    Examples
+    --------
+    >>> import bhsplines as bh
+    >>> mode = bh.posterior_mode("foodexp ~ income", bh.datasets.engel(), sigma="s(income)")
+    >>> round(float(mode.beta["income"]), 1)
+    0.6
+    """
+    design, arrays = Design.learn(formula, data, sigma=sigma, weights=weights, missing=missing, read=read)
+    problem = Problem.build(
+        design,
+        arrays,
+        prior=prior,
+        mean_prior=mean_prior,
+        beta_prior=beta_prior,
+        bounds=bounds,
+        errors=errors,
+    )
+    backend = Backend.default()
+    framed = posterior.frame(problem, backend)
+    draw = jax.device_get(backend.call(_climb, framed.target, framed.best_level))
+    return RegressionMode(design, framed.problem.in_data_units(jax.tree.map(lambda a: a[None, None], draw)))
+
+
+def _climb(target: WhitenedRegression, level: Array) -> Draw:
+    log_scale = jnp.zeros(0)
+    if (proposal := target.proposal) is not None:
+        cell = proposal.log_prob[jnp.arange(len(level)), level].argmax(1)
+        log_scale = proposal.lowest + proposal.width * (cell + 0.5)
+    z = minimise(lambda z: -target.logdensity(Position(level, log_scale, z)), jnp.zeros(target.size), 1e-9)
+    return target.draw(Position(level, log_scale, z))
