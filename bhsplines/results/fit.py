@@ -1,5 +1,6 @@
 """What every kind of fit offers."""
 
+import html
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,15 +13,21 @@ import pandas as pd
 from bhsplines import checks
 from bhsplines.results.convergence import Convergence
 from bhsplines.results.curve import Curve
+from bhsplines.results.output import PathLike, printable
 from bhsplines.samplers.diagnostics import diagnose
 
 if TYPE_CHECKING:
     import xarray
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Fit(ABC):
-    """Posterior draws and their summaries."""
+    """Posterior draws and their summaries.
+
+    A new kind of fit is a frozen dataclass with the abstract members below and a `plot` method. One line
+    in `storage_codec.KINDS` for it, and for each new class that it holds, lets it be saved and loaded.
+    """
 
     convergence: Convergence
     notes: tuple[str, ...]  # what the reader of the results should know
@@ -68,9 +75,57 @@ class Fit(ABC):
         }
         return pd.DataFrame(shares, pd.RangeIndex(1, top + 1, name="level"))
 
-    def __repr__(self) -> str:
+    def plot_levels(self, **where: Any) -> "Figure":
+        """Plot the posterior probability of each level, for each term, on `ax=` or `figure=` if given."""
+        from bhsplines.results.plots import chains
+
+        return chains.levels(self, **where)
+
+    def plot_trace(self, names: str | Sequence[str] | None = None, **where: Any) -> "Figure":
+        """Plot each chain's draws and their histogram, on `ax=` or `figure=` if given.
+
+        `names` are variables of `posterior`, such as "beta", or entries of them, such as "beta[income]".
+        By default, up to 12 are shown.
+        """
+        from bhsplines.results.plots import chains
+
+        return chains.trace(self, names, **where)
+
+    def to_arviz(self, log_likelihood: bool | None = None) -> "xarray.DataTree":
+        """The fit as ArviZ takes it: `posterior` and, for a regression, `observed_data` and `log_likelihood`.
+
+        By default the log-likelihood, which ArviZ needs for LOO, is included if it takes under 400 MB.
+        """
+        from bhsplines.results import storage
+
+        return storage.to_arviz(self, log_likelihood)
+
+    def save(self, path: PathLike, overwrite: bool = False) -> None:
+        """Write the fit, with the rows that it used, to one netCDF file that `bh.load` and ArviZ read.
+
+        The file appears whole or not at all. An existing one is replaced only with `overwrite=True`.
+        """
+        from bhsplines.results import storage
+
+        storage.save(self, path, overwrite)
+
+    def _paragraphs(self) -> list[str]:
         notes = [f"Note: {note}" for note in self.notes]
-        return "\n\n".join([*self._report(), "\n".join([str(self.convergence), *notes])])
+        return [*self._report(), "\n".join([str(self.convergence), *notes])]
+
+    def __repr__(self) -> str:
+        return printable("\n\n".join(self._paragraphs()))
+
+    def _repr_html_(self) -> str:
+        cells = _summary_cells(self.summary())
+        blocks = [
+            cells.to_html(border=0, escape=True)
+            if paragraph == cells.to_string()
+            else f'<pre style="white-space: pre-wrap">{html.escape(printable(paragraph))}</pre>'
+            for paragraph in self._paragraphs()
+        ]
+        # The classes keep a notebook from typesetting what lies between two dollar signs.
+        return '<div class="tex2jax_ignore mathjax_ignore">' + "\n".join(blocks) + "</div>"
 
 
 def summarise(draws: np.ndarray, index: pd.Index, prob: float) -> pd.DataFrame:
@@ -85,7 +140,10 @@ def summarise(draws: np.ndarray, index: pd.Index, prob: float) -> pd.DataFrame:
 
 def format_summary(summary: pd.DataFrame) -> str:
     """A summary table with as many digits as each row's sd warrants."""
+    return _summary_cells(summary).to_string()
 
+
+def _summary_cells(summary: pd.DataFrame) -> pd.DataFrame:
     def row(values: pd.Series) -> list[str]:
         size = values[["mean", "lower", "upper"]].abs().max() / values["sd"] if values["sd"] > 0 else 1.0
         digits = int(np.clip(np.ceil(np.log10(size)) + 2, 3, 12))
@@ -100,4 +158,4 @@ def format_summary(summary: pd.DataFrame) -> str:
 
     return pd.DataFrame(
         [row(values) for _, values in summary.iterrows()], list(summary.index), summary.columns
-    ).to_string()
+    )

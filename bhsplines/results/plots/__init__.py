@@ -1,0 +1,1 @@
+"""Plots of fits. Each returns a Matplotlib `Figure`; importing this package's modules loads Matplotlib."""

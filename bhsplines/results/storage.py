@@ -1,0 +1,129 @@
+"""A fit as one netCDF file in ArviZ's layout. docs/saving.md describes the format."""
+
+import math
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import bhsplines
+from bhsplines.errors import DataWarning, InputError
+from bhsplines.results import storage_codec
+from bhsplines.results.fit import Fit
+from bhsplines.results.output import PathLike, as_path, atomic_file, printable
+from bhsplines.results.regression import RegressionFit
+
+if TYPE_CHECKING:
+    import xarray
+
+FORMAT_VERSION = 1
+GROUP = "bhsplines"
+LOG_LIKELIHOOD_VALUES = 50_000_000  # draws x rows that `to_arviz` computes unasked: 400 MB
+_VERSION_ATTRIBUTE = "bhsplines_format_version"
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+def to_arviz(fit: Fit, log_likelihood: bool | None) -> "xarray.DataTree":
+    """The groups `posterior` and, for a regression, `observed_data` and `log_likelihood`."""
+    import xarray
+
+    source = {"inference_library": "bhsplines", "inference_library_version": bhsplines.__version__}
+    groups = {"posterior": fit.posterior.assign_attrs(source)}
+    if isinstance(fit, RegressionFit):
+        # The response is "y" whatever its column is called: netCDF allows only some names.
+        y = fit.design.apply(fit.data, parts=("y",)).y
+        rows = {"row": np.arange(len(fit.data))}
+        name = {"long_name": printable(fit.design.response)}
+        groups["observed_data"] = xarray.Dataset({"y": ("row", y, name)}, rows)
+        by_draw = {name: fit.posterior[name] for name in ("chain", "draw")}
+        values = math.prod(map(len, by_draw.values())) * len(fit.data)
+        if log_likelihood is None and values > LOG_LIKELIHOOD_VALUES:
+            warnings.warn(
+                f"The log-likelihood would take {8e-9 * values:.1f} GB and is left out. "
+                "Use fit.loo(), or ask for it with to_arviz(log_likelihood=True).",
+                DataWarning,
+                stacklevel=3,
+            )
+        elif log_likelihood is None or log_likelihood:
+            pointwise = {"y": ((*by_draw, "row"), fit.log_likelihood())}
+            groups["log_likelihood"] = xarray.Dataset(pointwise, by_draw | rows)
+    return xarray.DataTree.from_dict(groups)
+
+
+def save(fit: Fit, path: PathLike, overwrite: bool) -> None:
+    """Write the ArviZ groups, and beside them everything that `load` needs."""
+    import xarray
+
+    with atomic_file(path, overwrite) as temporary:
+        tree = to_arviz(fit, log_likelihood=False)
+        posterior = tree["posterior"].to_dataset()
+        labels = {
+            name: np.array([printable(label) for label in values.to_numpy()], str)
+            for name, values in posterior.coords.items()
+            if values.dtype.kind in "OU"
+        }
+        tree["posterior"] = posterior.assign_coords(labels)
+        arrays = storage_codec.pack(fit)
+        tree[GROUP] = xarray.Dataset(
+            {name: ([f"{name}.dim{i}" for i in range(a.ndim)], a) for name, a in arrays.items()}
+        )
+        tree.attrs[_VERSION_ATTRIBUTE] = FORMAT_VERSION
+        encoding = {f"/{GROUP}": {name: _encoding(array) for name, array in arrays.items()}}
+        tree.to_netcdf(temporary, engine="h5netcdf", encoding=encoding)
+
+
+def load(path: PathLike) -> Any:
+    """Restore a fit that `fit.save(path)` wrote.
+
+    Nothing is sampled or learnt again, and nothing in the file is run as code.
+
+    Raises
+    ------
+    InputError
+        If the file is missing, damaged, not a saved fit, or from a newer release.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import bhsplines as bh
+    >>> fit = bh.regress("foodexp ~ income", bh.datasets.engel(), sigma="s(income)")
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fit.save(f"{folder}/engel.nc")
+    ...     bh.load(f"{folder}/engel.nc").summary().equals(fit.summary())
+    True
+    """
+    path = as_path(path)
+    try:
+        with path.open("rb") as file:
+            signature = file.read(len(_HDF5_SIGNATURE))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    foreign = f"{path} is not a fit saved by bhsplines"
+    if signature != _HDF5_SIGNATURE:
+        raise InputError(f"{foreign}: it is {'not a netCDF-4 file' if signature else 'empty'}.")
+
+    import h5netcdf
+
+    try:
+        with h5netcdf.File(path, "r") as file:
+            version = file.attrs.get(_VERSION_ATTRIBUTE)
+            if version is None:
+                raise InputError(f"{foreign}: it has no format version. Write fits with fit.save(path).")
+            if version > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has format version {version}, and bhsplines {bhsplines.__version__} reads up "
+                    f"to version {FORMAT_VERSION}. Upgrade bhsplines."
+                )
+            fit = storage_codec.unpack({name: values[...] for name, values in file[GROUP].variables.items()})
+        if not isinstance(fit, Fit):
+            raise InputError(f"{foreign}: it holds no fit.")
+    except InputError:
+        raise
+    except (OSError, LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        raise InputError(f"{path} is truncated or damaged, and cannot be loaded ({error}).") from error
+    return fit
+
+
+def _encoding(array: np.ndarray) -> dict[str, Any]:
+    """A checksum on every array, so that damage shows. Draws are padded, and so worth compressing."""
+    return {"_FillValue": None, "fletcher32": array.size > 0, "zlib": array.ndim > 2 < array.size}
