@@ -32,6 +32,7 @@ _EXPORTS = {
         "PowerLog",
         "Uniform",
     ],
+    "results.comparison": ["compare"],
     "results.regression": ["RegressionFit"],
     "results.storage": ["load"],
     "samplers": ["reversible_jump"],

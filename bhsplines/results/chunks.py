@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from bhsplines.errors import DataWarning, InputError
 from bhsplines.inputs import Arrays, Design, ReadOptions
 from bhsplines.inputs.names import listing
+from bhsplines.results.mixture import log_densities
 from bhsplines.samplers.backend import cores
 
 if TYPE_CHECKING:
@@ -33,11 +34,16 @@ class Block(NamedTuple):
     weights: Any
     mean: Any
     sigma: Any
+    df: np.ndarray | None  # (draw,)
 
     @property
     def scale(self) -> np.ndarray:
         """The scale of each row's own error, sigma / sqrt(weight)."""
         return self.sigma if self.weights is None else self.sigma / np.sqrt(self.weights)[:, None]
+
+    def log_likelihood(self) -> np.ndarray:
+        """The log-density of each row's response under each draw: (row, draw)."""
+        return log_densities(self.y, self.mean, self.scale, self.df)
 
 
 @dataclass
@@ -59,7 +65,7 @@ class Pass:
         return cls(fit.design, fit.draws, frame, parts)
 
     def map(self, fn: Callable[[Block], np.ndarray], width: int, advice: str = "") -> np.ndarray:
-        """Stack `fn(block)`, which is (row, width), over all rows, and report those beyond the fitted range."""
+        """Stack `fn(block)`, which is (row, width), over all rows; report those beyond the fitted range."""
         rows = len(self.frame)
         if rows * width > MAX_RESULT:
             raise InputError(
@@ -95,6 +101,7 @@ class Pass:
                 None if arrays.weights is None else arrays.weights[rows],
                 None if mean is None else mean(rows),
                 None if eta is None else draws.to_sigma(eta(rows)),
+                draws.flat_df,
             )
             out[rows] = fn(block).reshape(out[rows].shape)
 

@@ -68,6 +68,12 @@ class Curve:
             self._average(grid).reshape((side,) * d), x.T * (side - 1), order=1, mode="nearest"
         )
 
+    def typical_basis(self) -> Callable[[np.ndarray], np.ndarray]:
+        """A function from `x` to the basis (function, point) at the level of the median size."""
+        sizes = self.axis_levels.prod(2).ravel()
+        one = self.take(np.argsort(sizes, kind="stable")[len(sizes) // 2, None])
+        return lambda x: next(one._designs(one.to_unit_cube(x)))[2]
+
     def take(self, draws: np.ndarray) -> "Curve":
         """Some of the draws, counted with the chains end to end, as one chain."""
         scale = None if self.scale is None else take_draws(self.scale, draws)

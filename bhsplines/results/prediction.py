@@ -37,7 +37,7 @@ def predict(fit: "RegressionFit", new: Any, prob: float, read: ReadOptions | Non
             raise
         rows = Pass.over(fit, new, _SIDES, read)
         warnings.warn(
-            f"`lower` and `upper` are NaN: they need the weights, and there is no column {fit.design.weights!r}.",
+            f"`lower` and `upper` are NaN: they need the weights, in a column {fit.design.weights!r}.",
             DataWarning,
             stacklevel=3,
         )
@@ -71,7 +71,7 @@ def density(fit: "RegressionFit", new: Any, y_grid: Any, read: ReadOptions | Non
     rows = Pass.over(fit, new, _NEW_RESPONSE, read)
 
     def on_grid(block: Block) -> np.ndarray:
-        given = block.mean, block.scale, fit.draws.flat_df
+        given = block.mean, block.scale, block.df
         return np.column_stack([np.exp(mixture.log_densities(y, *given)).mean(1) for y in y_grid[:, None]])
 
     return _table(rows.map(on_grid, len(y_grid)), rows, pd.Index(y_grid, name=fit.design.response))
@@ -97,18 +97,13 @@ def simulate(fit: "RegressionFit", new: Any, size: int, seed: int, read: ReadOpt
 
 def log_predictive(fit: "RegressionFit", new: Any, read: ReadOptions | None) -> np.ndarray:
     rows = Pass.over(fit, new, PARTS, read)
-    return rows.map(lambda block: mixture.log_mean_exp(block_log_likelihood(fit, block)), 1)[:, 0]
+    return rows.map(lambda block: mixture.log_mean_exp(block.log_likelihood()), 1)[:, 0]
 
 
 def log_likelihood(fit: "RegressionFit", new: Any, read: ReadOptions | None) -> np.ndarray:
     advice = ", or use loo() or log_predictive(), which summarise the draws as they go"
     rows = Pass.over(fit, new, PARTS, read)
-    return _by_chain(fit, rows.map(lambda block: block_log_likelihood(fit, block), fit.draws.count, advice))
-
-
-def block_log_likelihood(fit: "RegressionFit", block: Block) -> np.ndarray:
-    """The log-density of each row's response under each draw: (row, draw)."""
-    return mixture.log_densities(block.y, block.mean, block.scale, fit.draws.flat_df)
+    return _by_chain(fit, rows.map(Block.log_likelihood, fit.draws.count, advice))
 
 
 def _by_chain(fit: "RegressionFit", values: np.ndarray) -> np.ndarray:

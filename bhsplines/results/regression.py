@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from types import ModuleType
 from typing import Any
 
@@ -12,9 +13,11 @@ import pandas as pd
 
 from bhsplines.inputs import Design, ReadOptions, SideData
 from bhsplines.priors import Link
-from bhsplines.results import prediction
+from bhsplines.results import prediction, report
+from bhsplines.results.check import Check
 from bhsplines.results.curve import Curve, Predictor, take_draws
-from bhsplines.results.fit import Fit, format_summary, summarise
+from bhsplines.results.fit import Fit, summarise
+from bhsplines.results.loo import Loo, leave_one_out
 from bhsplines.results.residuals import Fitted
 
 
@@ -48,6 +51,10 @@ class RegressionDraws:
         """Some of the draws, counted with the chains end to end, as one chain."""
         df = None if self.df is None else take_draws(self.df, draws)
         return dataclasses.replace(self, mean=self.mean.take(draws), eta=self.eta.take(draws), df=df)
+
+    def thinned(self, most: int) -> "RegressionDraws":
+        """At most `most` evenly spaced draws, as one chain."""
+        return self.take(np.linspace(0, self.count - 1, min(most, self.count)).round().astype(int))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -141,6 +148,23 @@ class RegressionFit(Fit):
         """Quantile residuals of the fitted rows, at the posterior's centre: N(0, 1) if the model is right."""
         return pd.Series(Fitted.of(self).quantile_residual, self.data.index, name="residual")
 
+    def check(self) -> Check:
+        """Model checks: evidence that sigma varies, least squares, the errors' shape, influential rows."""
+        return self._check
+
+    def loo(self) -> Loo:
+        """The leave-one-out score, by Pareto-smoothed importance sampling. `bh.compare` ranks fits by it."""
+        self._loo.warn()
+        return self._loo
+
+    @cached_property
+    def _check(self) -> Check:
+        return Check.of(self)
+
+    @cached_property
+    def _loo(self) -> Loo:
+        return leave_one_out(self)
+
     def plot(self, **options: Any) -> Any:
         """The data with their bands, and sigma; see `bhsplines.results.plots.regression.overview`."""
         return _plots().overview(self, **options)
@@ -185,7 +209,7 @@ class RegressionFit(Fit):
         return variables, coords
 
     def _report(self) -> list[str]:
-        return [f"{self.design.formula}, sigma ~ {self.design.sigma.text}", format_summary(self.summary())]
+        return report.paragraphs(self)
 
 
 def _plots() -> ModuleType:

@@ -1,0 +1,110 @@
+"""What `print(fit)` shows of a regression."""
+
+import textwrap
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from bhsplines.priors.links import FlooredExp
+from bhsplines.results.check.findings import WIDTH, bullets, format_p, strength
+from bhsplines.results.curve import Curve
+from bhsplines.results.fit import format_summary
+
+if TYPE_CHECKING:
+    from bhsplines.results.regression import RegressionFit
+
+MAX_COEFFICIENTS = 24
+MAX_TERMS = 12
+
+
+def paragraphs(fit: "RegressionFit") -> list[str]:
+    """The model, its mean, its sigma and the checks."""
+    findings = [text for text in fit.check().findings if text not in fit.notes]
+    title = "Other checks" if len(findings) < len(fit.check().findings) else "Checks"
+    return [_model(fit), _mean(fit), _sigma(fit), bullets(title, findings)]
+
+
+def _model(fit: "RegressionFit") -> str:
+    design, (chains, draws) = fit.design, fit.draws.mean.linear.shape[:2]
+    errors = (
+        "normal errors" if fit.draws.df is None else f"Student-t errors with df {_interval(fit.draws.df)}"
+    )
+    weights = "" if design.weights is None else f", weights {design.weights}"
+    return (
+        f"{design.formula}, sigma ~ {design.sigma.text}\n"
+        f"{len(fit.data):,} rows, {errors}{weights}; {chains} chain{'s' * (chains > 1)} of {draws:,} draws"
+    )
+
+
+def _mean(fit: "RegressionFit") -> str:
+    lines = []
+    if count := len(fit.design.mean.names):
+        lines.append(format_summary(fit.summary().head(MAX_COEFFICIENTS)))
+        lines += _more(count - MAX_COEFFICIENTS, "summary()")
+        if len(gain := fit.check().coefficients["gain"].dropna()):
+            span = " to ".join(dict.fromkeys(f"{value:.1f}" for value in (gain.min(), gain.max())))
+            lines.append(f"The standard errors of least squares (HC3) are {span} times these sds.")
+    levels = [f"{curve.label.removeprefix('mean: ')} {_level(curve)}" for curve in fit.draws.mean.curves]
+    if levels:
+        lines.append(textwrap.fill(f"Most likely levels in the mean: {', '.join(levels)}.", WIDTH))
+    return "\n".join(lines)
+
+
+def _sigma(fit: "RegressionFit") -> str:
+    check, draws = fit.check(), fit.draws
+    name = "Sigma" if draws.df is None else "Sigma (the scale)"
+    if check.heteroskedasticity.empty:
+        return f"{name} is constant: {_interval(draws.to_sigma(draws.eta.linear[:, :, 0]))}."
+    low, middle, high = map(_number, check.sigma_range)
+    verdict = f"{strength(check.constant_p_value)} (p {format_p(check.constant_p_value, '= ')})"
+    lines = [f"{name} runs from {low} to {high}, median {middle}. Evidence that it varies: {verdict}."]
+
+    terms, levels = check.heteroskedasticity, {curve.label: _level(curve) for curve in draws.eta.curves}
+    table = {
+        "largest/smallest": terms["ratio"].map(_number).tolist(),
+        "evidence": terms["p_value"].map(strength).tolist(),
+        "p": terms["p_value"].map(format_p).tolist(),
+    }
+    if levels:
+        table["likeliest level"] = [levels.get(term, "") for term in terms.index]
+    lines.append(pd.DataFrame(table, list(terms.index)).head(MAX_TERMS).to_string())
+    lines += _more(len(terms) - MAX_TERMS, "check()")
+
+    # Only under the log link is a coefficient's effect the same ratio everywhere.
+    as_ratios, names = isinstance(draws.link, FlooredExp), fit.design.sigma.names[1:]
+    effects = [
+        f"{name} {_ratio(gamma) if as_ratios else _interval(gamma)}"
+        for name, gamma in zip(names[:MAX_TERMS], draws.eta.linear.T[1:], strict=False)
+    ]
+    if effects:
+        title = "Ratios of sigma, per unit" if as_ratios else "Effects on the scale of sigma's link"
+        lines.append(textwrap.fill(f"{title}: {', '.join(effects)}.", WIDTH))
+    return "\n".join(lines + _more(len(names) - MAX_TERMS, "sigma_summary()"))
+
+
+def _level(curve: Curve) -> str:
+    levels, counts = np.unique(curve.axis_levels.reshape(-1, len(curve.maps)), axis=0, return_counts=True)
+    return f"{'x'.join(map(str, levels[counts.argmax()]))} ({counts.max() / counts.sum():.0%})"
+
+
+def _interval(draws: np.ndarray) -> str:
+    """The median and the central 95% interval."""
+    return "{} [{}, {}]".format(*map(_number, np.quantile(draws, [0.5, 0.025, 0.975])))
+
+
+def _ratio(log_draws: np.ndarray) -> str:
+    """`_interval` of exp(draws), with enough digits to tell its ends apart."""
+    logs = np.quantile(log_draws, [0.5, 0.025, 0.975])
+    if np.abs(logs).max() > 20:  # a covariate in tiny units
+        return f"exp({_interval(log_draws)})"
+    digits = int(np.clip(2 - np.log10(max(logs[2] - logs[1], 1e-12)) + 0.5, 3, 12))
+    return "{} [{}, {}]".format(*(f"{ratio:#.{digits}g}".rstrip(".") for ratio in np.exp(logs)))
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 999 < abs(value) < 1e7 else f"{value:.3g}"
+
+
+def _more(hidden: int, where: str) -> list[str]:
+    return [f"... and {hidden:,} more in {where}"] if hidden > 0 else []
