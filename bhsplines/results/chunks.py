@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 MAX_RESULT = 250_000_000  # values in one returned array: 2 GB
 CHUNK_CELLS = 3_000_000  # rows x draws for which the curves are evaluated at once
-BLOCK_CELLS = 80_000  # rows x draws that stay in a core's cache
+CHUNK_ROWS = 4096  # with few draws, the bases take the memory
+BLOCK_CELLS = 120_000  # rows x draws that stay in a core's cache
 MAX_THREADS = 6  # each holds about 100 MB
 
 
@@ -73,7 +74,7 @@ class Pass:
                 f"values. Pass fewer rows at a time{advice}."
             )
         result = np.empty((rows, width))
-        size = max(CHUNK_CELLS // max(self.draws.count, len(self.design.mean.names)), 1)
+        size = min(max(CHUNK_CELLS // self.draws.count, 1), CHUNK_ROWS)
         starts = range(0, rows, size)
 
         def chunk(start: int) -> Counter:

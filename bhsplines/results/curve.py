@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 
 import numpy as np
 
@@ -101,7 +101,7 @@ class Curve:
             return
 
         # Splines leave out their padding, and a tensor's many levels share the factors of each axis.
-        @cache
+        @lru_cache(maxsize=None if len(self.maps) > 1 else 0)
         def factor(axis: int, level: int) -> np.ndarray:
             return bspline_basis(x[:, axis], level, order=basis.order, clamped=basis.clamped).T.copy()
 

@@ -3,6 +3,8 @@
 Locations and scales are (row, draw). `df` is (draw,), or None for normal errors.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 from scipy import special
@@ -33,6 +35,18 @@ def log_mean_exp(values: np.ndarray) -> np.ndarray:
         return np.log(np.exp(values - top).mean(1)) + top[:, 0]
 
 
+class _Laws(NamedTuple):
+    """Each row's laws, moved so that their locations average zero and their scales one."""
+
+    offset: np.ndarray  # (row, draw), as are the next two
+    precision: np.ndarray  # 1 / scale
+    variance: np.ndarray  # scale^2
+    offset_variance: np.ndarray  # (row,), as are the rest
+    reach: np.ndarray  # no offset is larger
+    narrowest: np.ndarray
+    widest: np.ndarray
+
+
 class Quantile:
     """Solves for one quantile of each row's mixture, to about a millionth of its scale.
 
@@ -56,15 +70,14 @@ class Quantile:
         self._log_peak = np.log(peak / self._tail).astype(np.float32)
         self._df32 = None if df is None else df.astype(np.float32)
 
-    def solve(self, offset: np.ndarray, scale: np.ndarray, precision: np.ndarray) -> np.ndarray:
-        """Halley's method, kept in a bracket, on locations that average zero and scales near one."""
-        offset = offset if self._sign > 0 else -offset
-        own = self._centre * scale
-        spread = np.vecdot(own, own) + np.vecdot(offset, offset) * np.mean(self._centre**2)
-        answer = -np.sqrt(spread / scale.shape[1])
-        own += offset  # the mixture's quantile lies among the draws' own
-        low, high, tolerance = own.min(1), own.max(1), _LAST_STEP / precision.max(1)
-        q, rows = answer.clip(low, high), np.arange(len(answer))
+    def solve(self, laws: _Laws) -> np.ndarray:
+        """Halley's method from the quantile that matches the variance, kept in a bracket: (row,)."""
+        offset, precision, centre = laws.offset, laws.precision, self._centre
+        spread = (laws.variance @ np.broadcast_to(centre**2, offset.shape[1]).copy()) / offset.shape[1]
+        answer = -np.sqrt(spread + laws.offset_variance * np.mean(centre**2))
+        # The mixture's quantile lies among the draws' own.
+        low, high = centre.min() * laws.widest - laws.reach, centre.max() * laws.narrowest + laws.reach
+        q, rows, tolerance = answer.copy(), np.arange(len(answer)), _LAST_STEP * laws.narrowest
         for _ in range(_MAX_STEPS):
             excess, slope, bend = self._evaluate(q, offset, precision)
             low, high = np.where(excess < 0, q, low), np.where(excess < 0, high, q)
@@ -84,7 +97,7 @@ class Quantile:
 
     def _evaluate(self, q: np.ndarray, offset: np.ndarray, precision: np.ndarray) -> tuple[np.ndarray, ...]:
         """Sums over the draws of F(q) / tail - 1, and of its first two derivatives."""
-        z = q[:, None] - offset
+        z = q[:, None] - offset if self._sign > 0 else q[:, None] + offset
         z *= precision
         near = z - self._centre
         near *= self._per_width
@@ -110,15 +123,16 @@ class Quantile:
         np.exp(density, out=density)
         density *= precision
         z *= precision
-        return excess.sum(1), density.sum(1), -np.vecdot(density, z)
+        return np.einsum("ij->i", excess), np.einsum("ij->i", density), -np.vecdot(density, z)
 
 
 def quantiles(solvers: list[Quantile], location: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """Several quantiles of each row's mixture: (row, solver)."""
     # Single precision is twice as fast, and harmless once each row's size and units are taken out.
     centre, unit = location.mean(1, keepdims=True), scale.mean(1, keepdims=True)
-    offset, relative = np.empty((2, *location.shape), np.float32)
-    np.multiply(location - centre, 1 / unit, out=offset)
-    np.multiply(scale, 1 / unit, out=relative)
-    precision = 1 / np.maximum(relative, 1e-12)
-    return centre + unit * np.column_stack([solver.solve(offset, relative, precision) for solver in solvers])
+    offset = ((location - centre) * (1 / unit)).astype(np.float32)
+    relative = (scale * (1 / unit)).astype(np.float32).clip(1e-12)
+    squares = np.vecdot(offset, offset)
+    extremes = np.sqrt(squares), relative.min(1), relative.max(1)
+    laws = _Laws(offset, 1 / relative, relative * relative, squares / offset.shape[1], *extremes)
+    return centre + unit * np.column_stack([solver.solve(laws) for solver in solvers])

@@ -78,17 +78,15 @@ def density(fit: "RegressionFit", new: Any, y_grid: Any, read: ReadOptions | Non
 
 
 def simulate(fit: "RegressionFit", new: Any, size: int, seed: int, read: ReadOptions | None) -> np.ndarray:
-    checks.integer("size", size, most=10**8)
+    checks.integer("size", size)
     checks.integer("seed", seed, least=0)
     rows = Pass.over(fit, new, _NEW_RESPONSE, read)
     # One replicate shares one posterior draw over all its rows, so that totals carry its uncertainty.
-    count = fit.draws.count
-    chosen = np.resize(np.random.default_rng(seed).permutation(count), size)
-    rows.draws, chosen = fit.draws.take(chosen[:count]), np.arange(size) % count
-    df = rows.draws.flat_df
+    rows.draws = fit.draws.take(np.random.default_rng(seed).permutation(fit.draws.count)[:size])
 
     def replicate(block: Block) -> np.ndarray:
         rng, shape = np.random.default_rng([seed, 1, block.start]), (len(block.mean), size)
+        chosen, df = np.arange(size) % rows.draws.count, block.df
         errors = rng.standard_normal(shape) if df is None else rng.standard_t(df[chosen], shape)
         return block.mean[:, chosen] + block.scale[:, chosen] * errors
 

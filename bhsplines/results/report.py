@@ -22,7 +22,8 @@ def paragraphs(fit: "RegressionFit") -> list[str]:
     """The model, its mean, its sigma and the checks."""
     findings = [text for text in fit.check().findings if text not in fit.notes]
     title = "Other checks" if len(findings) < len(fit.check().findings) else "Checks"
-    return [_model(fit), _mean(fit), _sigma(fit), bullets(title, findings)]
+    table = format_summary(fit.summary().head(MAX_COEFFICIENTS)) if fit.design.mean.names else ""
+    return [text for text in (_model(fit), table, _mean(fit), _sigma(fit), bullets(title, findings)) if text]
 
 
 def _model(fit: "RegressionFit") -> str:
@@ -38,13 +39,10 @@ def _model(fit: "RegressionFit") -> str:
 
 
 def _mean(fit: "RegressionFit") -> str:
-    lines = []
-    if count := len(fit.design.mean.names):
-        lines.append(format_summary(fit.summary().head(MAX_COEFFICIENTS)))
-        lines += _more(count - MAX_COEFFICIENTS, "summary()")
-        if len(gain := fit.check().coefficients["gain"].dropna()):
-            span = " to ".join(dict.fromkeys(f"{value:.1f}" for value in (gain.min(), gain.max())))
-            lines.append(f"The standard errors of least squares (HC3) are {span} times these sds.")
+    lines = _more(len(fit.design.mean.names) - MAX_COEFFICIENTS, "summary()")
+    if len(gain := fit.check().coefficients["gain"].dropna()):
+        span = " to ".join(dict.fromkeys(f"{value:.1f}" for value in (gain.min(), gain.max())))
+        lines.append(f"The standard errors of least squares (HC3) are {span} times these sds.")
     levels = [f"{curve.label.removeprefix('mean: ')} {_level(curve)}" for curve in fit.draws.mean.curves]
     if levels:
         lines.append(textwrap.fill(f"Most likely levels in the mean: {', '.join(levels)}.", WIDTH))

@@ -104,7 +104,7 @@ class Check:
             ("Influential rows (shift of a coefficient, in posterior sds)", self.influential.head(10)),
         ]
         tables = [
-            f"{title}\n{table.rename_axis([None] * table.index.nlevels).to_string(float_format='{:.4g}'.format)}"
+            f"{title}\n{table.to_string(float_format='{:.4g}'.format, index_names=False)}"
             for title, table in sections
             if len(table)
         ]
@@ -146,7 +146,8 @@ def _about_sigma(evidence: Evidence) -> list[str]:
     if not evidence.left_over < _LEFT_OVER:
         return []
     return [
-        f"The spread changes with the mean in a way that sigma misses (p {format_p(evidence.left_over, '= ')}). "
+        "The spread changes with the mean in a way that sigma misses "
+        f"(p {format_p(evidence.left_over, '= ')}). "
         "Add the mean's covariates to `sigma`, or transform y."
     ]
 
@@ -155,8 +156,8 @@ def _about_rows(influential: pd.DataFrame) -> list[str]:
     findings = []
     if len(moving := influential[influential["shift"].to_numpy() > LARGE_SHIFT]):
         findings.append(
-            f"Influential rows: {listing(moving.index, _SHOWN)}. Leaving out the first would move "
-            f"{moving['coefficient'].iloc[0]} by {moving['shift'].iloc[0]:.1f} sd or more. Check their values."
+            f"Influential rows: {listing(moving.index, _SHOWN)}. Leaving out the first moves "
+            f"{moving['coefficient'].iloc[0]} by {moving['shift'].iloc[0]:.1f} sd or more. Check them."
         )
     if len(outliers := influential[influential["outlier"].to_numpy()]):
         outliers = outliers.sort_values("residual", key=np.abs, ascending=False)

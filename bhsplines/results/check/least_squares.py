@@ -46,7 +46,7 @@ class _Columns:
     def _centre(self, i: int) -> np.ndarray:
         x, by = self.data.smooths[i]
         x = x if by is None else x[by != 0]
-        return sum(self.bases[i](x[rows]).sum(1, keepdims=True) for rows in self.chunks) / len(x)
+        return np.sum([self.bases[i](x[rows]).sum(1, keepdims=True) for rows in self.chunks], 0) / len(x)
 
     def __iter__(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Each chunk, with its (column, row) matrix."""
