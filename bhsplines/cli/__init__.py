@@ -5,12 +5,15 @@ summary and the rest ends its `--help`. It has `add_arguments(parser)` and `run(
 return an exit status. It imports anything slow inside `run`, so that `--help` answers at once.
 """
 
+import _thread
 import argparse
 import importlib
 import os
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from bhsplines import __version__
@@ -52,9 +55,9 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status: 0, 2 for bad input, or 130 after Ctrl-C."""
     arguments = build_parser().parse_args(argv)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _no_lost_interrupts():
         for category in (ConvergenceWarning, DataWarning):
-            warnings.simplefilter("default", category)
+            warnings.simplefilter("once", category)
         warnings.showwarning = _show_warning
         try:
             status = arguments.run(arguments) or 0
@@ -69,6 +72,24 @@ def main(argv: Sequence[str] | None = None) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 141
     return status
+
+
+@contextmanager
+def _no_lost_interrupts() -> Iterator[None]:
+    """Repeat a Ctrl-C that lands in JAX's garbage-collection callback, where Python would only print it."""
+    previous = sys.unraisablehook
+
+    def repeat(lost: Any) -> None:
+        if lost.exc_type is KeyboardInterrupt:
+            threading.Timer(0.01, _thread.interrupt_main).start()  # later, or it would be lost here too
+        else:
+            previous(lost)
+
+    sys.unraisablehook = repeat
+    try:
+        yield
+    finally:
+        sys.unraisablehook = previous
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -9,6 +9,7 @@ example:
 
 import argparse
 import sys
+from typing import Any
 
 import bhsplines as bh
 from bhsplines.cli import flags
@@ -39,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
         )
     if fit.draws.df is not None or reference.draws.df is not None:
         raise InputError("These measures are for normal errors, but a fit has Student-t errors.")
-    rows = reference.data if arguments.data is None else flags.source(arguments.data)
+    rows: Any = reference.data if arguments.data is None else flags.source(arguments.data)
     if arguments.data is None and (lacking := [name for name in fit.data if name not in rows]):
         shared = [name for name in fit.data if name in rows]
         if not fit.data[shared].equals(rows[shared]):

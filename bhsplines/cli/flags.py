@@ -69,6 +69,20 @@ def sampling(arguments: argparse.Namespace) -> dict[str, Any]:
     return given(arguments, *_SAMPLING)
 
 
+def add_hardware(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that `hardware` reads."""
+    group = parser.add_argument_group("hardware")
+    group.add_argument("--device", choices=("cpu", "gpu"), help="where to sample (default: JAX's default)")
+    group.add_argument(
+        "--precision", choices=("float64", "float32"), help="that of the sampler (default: float64)"
+    )
+
+
+def hardware(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The `device` and `precision` that the flags state."""
+    return given(arguments, "device", "precision")
+
+
 def add_reading(parser: argparse.ArgumentParser) -> None:
     """Add the flags that `reading` reads."""
     group = parser.add_argument_group("read options", "Needed only where the file itself is ambiguous.")

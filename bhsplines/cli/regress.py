@@ -56,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     model.add_argument("--mode", action="store_true", help="find only the posterior mode, with no sampling")
     flags.add_output(parser, "DIR", "a folder for the summary, the checks, the plots and the saved fit")
     flags.add_sampling(parser)
+    flags.add_hardware(parser)
     flags.add_reading(parser)
 
 
@@ -63,7 +64,7 @@ def run(arguments: argparse.Namespace) -> None:
     from bhsplines.cli.saving import FIT_FILES, FIT_PLOTS, Results
     from bhsplines.results.output import printable, write_csv
 
-    sampling = flags.sampling(arguments)
+    sampling = flags.sampling(arguments) | flags.hardware(arguments)
     if arguments.mode and sampling:
         raise InputError(
             f"--mode does not sample, so --{min(sampling).replace('_', '-')} has no use with it."
@@ -87,6 +88,7 @@ def run(arguments: argparse.Namespace) -> None:
             (folder / "fit.txt").write_text(f"{report}\n", encoding="utf-8")
             return
         results.write_fit(folder, fit)
+        (folder / "checks.txt").write_text(printable(f"{fit.check()}\n"), encoding="utf-8")
         if len(fit.design.sigma.names) > 1:
             write_csv(fit.sigma_summary(), folder / "sigma_summary.csv")
         results.write_plot(folder, "residuals", fit.plot_residuals)

@@ -2,14 +2,13 @@
 
 import argparse
 import sys
-import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from bhsplines.cli.flags import PLOT_FORMATS
-from bhsplines.errors import DataWarning, InputError
+from bhsplines.errors import DataWarning, InputError, warn
 from bhsplines.results.fit import Fit
 from bhsplines.results.output import as_path, atomic_folder, check_folder, write_csv
 from bhsplines.results.regression import RegressionFit
@@ -55,7 +54,7 @@ class Results:
         try:
             draw(figure=Figure()).savefig(folder / f"{name}.{self.format}", dpi=150)
         except InputError as error:  # a plot that the model does not allow must not cost the fit
-            warnings.warn(f"The plot {name!r} was left out. {error}", DataWarning, stacklevel=2)
+            warn(f"The plot {name!r} was left out. {error}", DataWarning)
 
     def write_fit(self, folder: Path, fit: Fit) -> None:
         """Write `FIT_FILES` and `FIT_PLOTS`, which every kind of fit has."""

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 class Fit(ABC):
     """Posterior draws and their summaries.
 
-    A new kind of fit is a frozen dataclass with the abstract members below and a `plot` method. One line
-    in `storage_codec.KINDS` for it, and for each new class that it holds, lets it be saved and loaded.
+    A new kind of fit is a frozen dataclass with the abstract members below. One line in
+    `storage_codec.KINDS` for it, and for each new class that it holds, lets it be saved and loaded.
     """
 
     convergence: Convergence
@@ -40,6 +40,10 @@ class Fit(ABC):
     @abstractmethod
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """The posterior mean, sd, central interval, ESS and R-hat of the main parameters."""
+
+    @abstractmethod
+    def plot(self, **options: Any) -> "Figure":
+        """Plot what was estimated, with its bands, on `ax=` or `figure=` if given."""
 
     @abstractmethod
     def _variables(self) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -91,10 +95,11 @@ class Fit(ABC):
 
         return chains.trace(self, names, **where)
 
-    def to_arviz(self, log_likelihood: bool | None = None) -> "xarray.DataTree":
+    def to_arviz(self, log_likelihood: bool | None = None) -> Any:
         """The fit as ArviZ takes it: `posterior` and, for a regression, `observed_data` and `log_likelihood`.
 
         By default the log-likelihood, which ArviZ needs for LOO, is included if it takes under 400 MB.
+        The result is an `xarray.DataTree`, or an `InferenceData` where an ArviZ before 1.0 is installed.
         """
         from bhsplines.results import storage
 
@@ -118,12 +123,12 @@ class Fit(ABC):
 
     def _repr_html_(self) -> str:
         cells = _summary_cells(self.summary())
-        blocks = [
-            cells.to_html(border=0, escape=True)
-            if paragraph == cells.to_string()
-            else f'<pre style="white-space: pre-wrap">{html.escape(printable(paragraph))}</pre>'
-            for paragraph in self._paragraphs()
-        ]
+        table, blocks = cells.to_string(), []
+        for paragraph in self._paragraphs():
+            for part in filter(None, paragraph.partition(table)):
+                text = html.escape(printable(part.strip("\n")))
+                as_text = f'<pre style="white-space: pre-wrap">{text}</pre>'
+                blocks.append(cells.to_html(border=0, escape=True) if part == table else as_text)
         # The classes keep a notebook from typesetting what lies between two dollar signs.
         return '<div class="tex2jax_ignore mathjax_ignore">' + "\n".join(blocks) + "</div>"
 

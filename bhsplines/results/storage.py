@@ -1,13 +1,14 @@
 """A fit as one netCDF file in ArviZ's layout. docs/saving.md describes the format."""
 
+import importlib.metadata
+import importlib.util
 import math
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import bhsplines
-from bhsplines.errors import DataWarning, InputError
+from bhsplines.errors import DataWarning, InputError, warn
 from bhsplines.results import storage_codec
 from bhsplines.results.fit import Fit
 from bhsplines.results.output import PathLike, as_path, atomic_file, printable
@@ -23,7 +24,17 @@ _VERSION_ATTRIBUTE = "bhsplines_format_version"
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
-def to_arviz(fit: Fit, log_likelihood: bool | None) -> "xarray.DataTree":
+def to_arviz(fit: Fit, log_likelihood: bool | None) -> Any:
+    """The fit in the container that the installed ArviZ takes."""
+    tree = _groups(fit, log_likelihood)
+    if importlib.util.find_spec("arviz") and importlib.metadata.version("arviz").startswith("0."):
+        import arviz  # before 1.0, which needs Python 3.12, it refuses a DataTree
+
+        return arviz.InferenceData.from_datatree(tree)
+    return tree
+
+
+def _groups(fit: Fit, log_likelihood: bool | None) -> "xarray.DataTree":
     """The groups `posterior` and, for a regression, `observed_data` and `log_likelihood`."""
     import xarray
 
@@ -38,11 +49,10 @@ def to_arviz(fit: Fit, log_likelihood: bool | None) -> "xarray.DataTree":
         by_draw = {name: fit.posterior[name] for name in ("chain", "draw")}
         values = math.prod(map(len, by_draw.values())) * len(fit.data)
         if log_likelihood is None and values > LOG_LIKELIHOOD_VALUES:
-            warnings.warn(
+            warn(
                 f"The log-likelihood would take {8e-9 * values:.1f} GB and is left out. "
                 "Use fit.loo(), or ask for it with to_arviz(log_likelihood=True).",
                 DataWarning,
-                stacklevel=3,
             )
         elif log_likelihood is None or log_likelihood:
             pointwise = {"y": ((*by_draw, "row"), fit.log_likelihood())}
@@ -55,7 +65,7 @@ def save(fit: Fit, path: PathLike, overwrite: bool) -> None:
     import xarray
 
     with atomic_file(path, overwrite) as temporary:
-        tree = to_arviz(fit, log_likelihood=False)
+        tree = _groups(fit, log_likelihood=False)
         posterior = tree["posterior"].to_dataset()
         labels = {
             name: np.array([printable(label) for label in values.to_numpy()], str)
@@ -102,19 +112,18 @@ def load(path: PathLike) -> Any:
     if signature != _HDF5_SIGNATURE:
         raise InputError(f"{foreign}: it is {'not a netCDF-4 file' if signature else 'empty'}.")
 
-    import h5netcdf
+    import h5py  # netCDF-4 is HDF5, and only plain arrays are needed
 
     try:
-        with h5netcdf.File(path, "r") as file:
-            version = file.attrs.get(_VERSION_ATTRIBUTE)
-            if version is None:
+        with h5py.File(path, "r") as file:
+            if _VERSION_ATTRIBUTE not in file.attrs:
                 raise InputError(f"{foreign}: it has no format version. Write fits with fit.save(path).")
-            if version > FORMAT_VERSION:
+            if (version := np.asarray(file.attrs[_VERSION_ATTRIBUTE]).item()) > FORMAT_VERSION:
                 raise InputError(
                     f"{path} has format version {version}, and bhsplines {bhsplines.__version__} reads up "
                     f"to version {FORMAT_VERSION}. Upgrade bhsplines."
                 )
-            fit = storage_codec.unpack({name: values[...] for name, values in file[GROUP].variables.items()})
+            fit = storage_codec.unpack(file[GROUP])
         if not isinstance(fit, Fit):
             raise InputError(f"{foreign}: it holds no fit.")
     except InputError:

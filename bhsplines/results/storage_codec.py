@@ -46,7 +46,7 @@ def pack(fit: Any) -> dict[str, np.ndarray]:
         if value is None or isinstance(value, bool | int | float | str):
             return value
         if isinstance(value, np.ndarray) and value.dtype.kind in "biufmM":
-            stored = {"b": np.dtype("i1"), "m": np.dtype("i8"), "M": np.dtype("i8")}.get(value.dtype.kind)
+            stored = {"b": "i1", "m": "i8", "M": "i8"}.get(value.dtype.kind)
             arrays[place] = value if stored is None else value.view(stored)
             return {"kind": "array", "variable": place, "dtype": str(value.dtype)}
         if type(value) in kinds:
@@ -68,15 +68,15 @@ def pack(fit: Any) -> dict[str, np.ndarray]:
     return {DOCUMENT: np.frombuffer(document.encode(), np.uint8), **arrays}
 
 
-def unpack(arrays: Mapping[str, np.ndarray]) -> Any:
-    """Undo `pack`. Only the classes in `KINDS` can be built."""
+def unpack(arrays: Mapping[str, Any]) -> Any:
+    """Undo `pack`, from its arrays or a file's. Only the classes in `KINDS` can be built."""
 
     def decode(node: Any) -> Any:
         match node:
             case list():
                 return [decode(item) for item in node]
             case {"kind": "array"}:
-                return arrays[node["variable"]].view(node["dtype"])
+                return arrays[node["variable"]][...].view(node["dtype"])
             case {"kind": "tuple"}:
                 return tuple(decode(node["items"]))
             case {"kind": "dict"}:
@@ -95,4 +95,4 @@ def unpack(arrays: Mapping[str, np.ndarray]) -> Any:
                 )
         return node
 
-    return decode(json.loads(arrays[DOCUMENT].tobytes()))
+    return decode(json.loads(arrays[DOCUMENT][...].tobytes()))

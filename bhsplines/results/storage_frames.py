@@ -44,7 +44,7 @@ def _to_parts(values: pd.Index) -> Parts:
         return {"left": _to_parts(values.left), "right": _to_parts(values.right), "closed": dtype.closed}
     if dtype.kind in "biufmM" and (isinstance(dtype, np.dtype) or not values.hasnans):
         return {"values": values.to_numpy(getattr(dtype, "numpy_dtype", dtype))}
-    return {"labels": [_plain(value) for value in values]}
+    return {"labels": [_plain(value) for value in values], "nullable_text": str(dtype) == "string"}
 
 
 def _from_parts(parts: Parts) -> pd.Index:
@@ -61,6 +61,8 @@ def _from_parts(parts: Parts) -> pd.Index:
             return pd.PeriodIndex.from_ordinals(ordinals, freq=pd.PeriodDtype(dtype).freq)
         case {"left": left, "right": right, "closed": closed}:
             return pd.IntervalIndex.from_arrays(_from_parts(left), _from_parts(right), closed)
+        case {"labels": labels, "nullable_text": True}:
+            return pd.Index(labels, "string[pyarrow]")
         case {"labels": labels}:
             return pd.Index(labels, tupleize_cols=False)
     return pd.Index(parts["values"])

@@ -30,8 +30,16 @@ def levels(fit: "Fit", **where: Any) -> Figure:
         shares = table[curve.label].loc[: min(cap, max(2 * curve.level.max(), 10))]
         ax.bar(shares.index, shares, color=style.BLUE, width=0.85)
         if len(shares) == cap:
-            ax.axvline(cap + 0.5, color=style.GREY, linestyle=":", linewidth=1, label="cap")
-            style.legend(ax)
+            ax.axvline(cap + 0.5, color=style.GREY, linestyle=":", linewidth=1)
+            ax.text(
+                cap + 0.5,
+                0.99,
+                "cap ",
+                ha="right",
+                va="top",
+                color=style.GREY,
+                transform=ax.get_xaxis_transform(),
+            )
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         name = "level" if len(curve.maps) == 1 else "level (largest over the axes)"
         style.label(ax, name, "posterior probability", curve.label)

@@ -65,7 +65,7 @@ class Covariates:
         return self.rows[name].nunique() <= 2
 
     def group(self, x: str | None, by: str | None, sides: tuple[Side, ...]) -> str | None:
-        """The column to draw one curve for each value of: `by`, a smooth's by=, or the only one beside `x`."""
+        """The column whose values each get a curve: `by`, a smooth's by=, or the only one beside `x`."""
         self.check("by", by)
         if by is not None and (by == x or not self.is_discrete(by) or self.is_discrete(x)):
             raise InputError(f"`by` must be a categorical covariate, beside a numeric `x`; got {by!r}.")
@@ -110,7 +110,7 @@ class Covariates:
         return self.held(rows.iloc[[0] * len(values)].reset_index(drop=True), by).assign(**{x: values})
 
     def positions(self, rows: pd.DataFrame, x: str | None) -> np.ndarray:
-        """Where rows stand along the axis of `x`: times are in days, and a category that is left out is -1."""
+        """Where rows stand along the axis of `x`: times in days, and -1 for a category left out."""
         if x is None:
             return np.zeros(len(rows))
         if self.is_discrete(x):

@@ -22,7 +22,7 @@ __all__ = ["data", "overview", "residuals", "sigma", "terms"]
 
 MOST_PANELS = 12
 QQ_POINTS = 1000  # in each tail and between them
-_HELD = "other covariates at typical values"
+_HELD = "others at typical values"
 
 
 def overview(
@@ -121,7 +121,7 @@ def _data(ax: Axes, covariates: Covariates, x: str | None, by: str | None, prob:
         grid = covariates.grid(rows, x, by)
         along, table = covariates.positions(grid, x), _predict(fit, grid, prob)
         new, mean = table[["lower", "upper"]].T.to_numpy(), table[["mean_lower", "mean_upper"]].T.to_numpy()
-        labels = ("mean", f"{share} for the mean", f"{share} for a new row")
+        labels = ("mean", f"{share} for mean", f"{share} for new row")
         line, inner, outer = labels if name is None else (style.inert(name), None, None)
         if covariates.is_discrete(x):
             jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(at))
@@ -140,12 +140,12 @@ def _data(ax: Axes, covariates: Covariates, x: str | None, by: str | None, prob:
             else:  # several wide bands would hide each other
                 ax.plot(along, new.T, color=colour, linewidth=0.9, linestyle="--")
     if by is not None:
-        ax.plot([], [], color=style.GREY, linewidth=0.9, linestyle="--", label=f"{share} for a new row")
+        ax.plot([], [], color=style.GREY, linewidth=0.9, linestyle="--", label=f"{share} for new row")
     held = bool(set(covariates.names) - {x, by})
     covariates.label_axis(ax, x)
     style.label(ax, y=fit.design.response + ", adjusted" * (held or fit.design.weights is not None))
     _caption(ax, _HELD if held else "at the median weight" if fit.design.weights else None)
-    style.legend(ax, by, loc="best")
+    style.legend(ax, by, **style.ABOVE)
 
 
 def _sigma(ax: Axes, covariates: Covariates, x: str | None, by: str | None, prob: float) -> None:
@@ -153,10 +153,9 @@ def _sigma(ax: Axes, covariates: Covariates, x: str | None, by: str | None, prob
     by = covariates.group(x, by, (design.sigma,))
     for name, colour, rows in covariates.groups(by):
         grid = covariates.grid(rows, x, by)
-        along, draws = (
-            covariates.positions(grid, x),
-            fit.draws.sigma(design.apply(grid, parts=("sigma",)).sigma),
-        )
+        arrays = design.apply(grid, parts=("sigma",)).sigma
+        assert arrays is not None
+        along, draws = covariates.positions(grid, x), fit.draws.sigma(arrays)
         if covariates.is_discrete(x):
             lower, median, upper = style.quantiles(draws, prob)
             text = f"median and {style.percent(prob)} interval"
@@ -169,12 +168,12 @@ def _sigma(ax: Axes, covariates: Covariates, x: str | None, by: str | None, prob
     ax.set_ylim(0, ax.get_ylim()[1] * 1.05)
     style.label(ax, y=f"{'sigma' if fit.draws.df is None else 'scale'} of {design.response}")
     _caption(ax, _HELD if set(design.sigma.columns) - {x, by} else None)
-    style.legend(ax, by, loc="best")
+    style.legend(ax, by, **style.ABOVE)
 
 
 def _caption(ax: Axes, text: str | None) -> None:
     if text is not None:
-        ax.set_title(text, loc="right", fontsize="small", color=style.GREY)
+        ax.set_xlabel(f"{ax.get_xlabel()} ({text})")
 
 
 def _moved(fit: RegressionFit, rows: pd.DataFrame, held: pd.DataFrame) -> np.ndarray:
@@ -184,6 +183,6 @@ def _moved(fit: RegressionFit, rows: pd.DataFrame, held: pd.DataFrame) -> np.nda
 
 
 def _predict(fit: RegressionFit, grid: pd.DataFrame, prob: float) -> pd.DataFrame:
-    with warnings.catch_warnings():  # a typical value may lie beyond the range of one group's smooth
-        warnings.simplefilter("ignore", DataWarning)
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        # A typical value may lie beyond the range of one group's smooth.
         return fit.predict(grid, prob)

@@ -17,6 +17,13 @@ from bhsplines.results.output import printable
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 BLUE, ORANGE = COLOURS[:2]
 GREY = "#4D4D4D"
+ABOVE: dict[str, Any] = {
+    "loc": "lower left",
+    "bbox_to_anchor": (0, 1),
+    "ncols": 3,
+    "columnspacing": 1.0,
+    "borderaxespad": 0.1,
+}
 GRID_POINTS = 200
 MOST_POINTS = 20_000  # more are drawn as a random sample, with the extremes
 
@@ -74,9 +81,15 @@ def label(ax: Axes, x: object = None, y: object = None, title: object = None) ->
 
 
 def legend(ax: Axes, title: object = None, **options: Any) -> None:
-    """A small, frameless legend."""
+    """A small legend, which veils what lies under it. Pass `**ABOVE` to put it clear of the panel."""
     heading = None if title is None else inert(title)
-    ax.legend(title=heading, frameon=False, fontsize="small", title_fontsize="small", **options)
+    sizes: dict[str, Any] = {
+        "fontsize": "small",
+        "title_fontsize": "small",
+        "handlelength": 1.3,
+        "handletextpad": 0.5,
+    }
+    ax.legend(title=heading, edgecolor="none", alignment="left", **sizes, **options)
 
 
 def percent(prob: float) -> str:

@@ -114,7 +114,8 @@ def _contours(
     filled = ax.contourf(*grid, levels=levels, cmap=colours)
     ax.contour(*grid, levels=filled.levels, colors="white", linewidths=0.4, linestyles="solid")
     shown = rows[style.sample_rows(len(rows), 2000)]
-    ax.plot(*shown.T[:2], ".", color="black", markersize=1.8, markeredgewidth=0, alpha=0.45)
+    size = max(5 - len(shown) / 400, 2.5)
+    ax.plot(*shown.T[:2], ".", color="black", markersize=size, markeredgewidth=0, alpha=0.45)
     style.label(ax, term.smooth.covariates[0], term.smooth.covariates[1], title)
     return filled
 
