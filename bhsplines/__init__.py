@@ -9,12 +9,16 @@ from typing import Any
 __version__ = "0.1.0"
 
 _EXPORTS = {
-    "bases": ["bspline", "bspline_basis", "tensor_basis", "tensor_spline"],
+    "bases": ["bspline", "bspline_basis", "series_basis", "tensor_basis", "tensor_spline"],
+    "batch.engine": ["FailedFit"],
+    "batch.many": ["regress_many"],
     "errors": ["ConvergenceWarning", "DataWarning", "InputError"],
     "inputs": ["ReadOptions"],
+    "models.drift": ["drift"],
     "models.mode": ["posterior_mode"],
     "models.prior_draws": ["plot_prior", "sample_prior"],
     "models.regression": ["regress"],
+    "models.white_noise": ["white_noise"],
     "priors": [
         "AdaptiveSpline",
         "Dirichlet",
@@ -30,10 +34,14 @@ _EXPORTS = {
         "Normal",
         "Poisson",
         "PowerLog",
+        "TruncatedSeries",
         "Uniform",
     ],
     "results.comparison": ["compare"],
+    "results.drift": ["DriftFit"],
+    "results.paths": ["simulate_paths"],
     "results.regression": ["RegressionFit"],
+    "results.series": ["WhiteNoiseFit"],
     "results.storage": ["load"],
     "samplers": ["reversible_jump"],
     "studies.distances": ["d2", "hellinger", "kl_second_moment", "kullback_leibler"],

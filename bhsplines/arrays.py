@@ -24,6 +24,11 @@ def special(*arrays: Any) -> Any:
     return scipy.special if namespace(*arrays) is np else jax.scipy.special
 
 
+def row(table: Array, index: Array) -> Array:
+    """`table[index]`, also for a NumPy table and a traced index."""
+    return namespace(table, index).asarray(table)[index]
+
+
 def static(**kwargs: Any) -> Any:
     """Mark a `pytree` field as part of the compiled program, not as data."""
     return dataclasses.field(metadata={"static": True}, **kwargs)

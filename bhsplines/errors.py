@@ -1,5 +1,11 @@
 """The errors and warnings that bhsplines raises."""
 
+import inspect
+import warnings
+from contextvars import ContextVar
+
+QUIET: ContextVar[bool] = ContextVar("quiet", default=False)  # set in a batch, which reports once for all
+
 
 class InputError(ValueError):
     """The data, a formula or an argument cannot be used; the message names the cause."""
@@ -11,3 +17,13 @@ class ConvergenceWarning(UserWarning):
 
 class DataWarning(UserWarning):
     """The result stands, but something about the data limits how far it can be trusted."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Issue a warning that points at the user's own line of code."""
+    if QUIET.get():
+        return
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "bhsplines":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -1,8 +1,11 @@
+import os
+
 import jax
 import pytest
 
 import bhsplines as bh
 
+os.environ["BHSPLINES_CACHE"] = "off"  # tests leave the user's cache alone
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from bhsplines.arrays import Array, namespace, pytree, static
+from bhsplines.arrays import Array, namespace, pytree, row, static
 from bhsplines.likelihoods.noise import error_logpdf
 from bhsplines.likelihoods.points import Points
 from bhsplines.priors import LinearPrior, Link, Term
@@ -45,7 +45,7 @@ class Regression:
         """Each term at the points, times its multiplier."""
         values = []
         for i, (term, by) in enumerate(zip(self.terms, points.by, strict=True)):
-            levels = term.axis_levels[coefficients.level[i]]
+            levels = row(term.axis_levels, coefficients.level[i])
             value = term.basis.evaluate(coefficients.smooth[i], points.features[i], levels)
             values.append(value if by is None else value * by)
         return values

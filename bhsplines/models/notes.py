@@ -4,7 +4,7 @@ import numpy as np
 
 from bhsplines.inputs import Arrays, SideData, SmoothData
 from bhsplines.models.problem import Problem
-from bhsplines.priors import Bounded, LogSpline
+from bhsplines.priors import LogSpline
 from bhsplines.results.regression import RegressionDraws
 
 ROWS = 500  # looked at, evenly through the data
@@ -26,23 +26,22 @@ def _sigma_notes(problem: Problem, arrays: Arrays, draws: RegressionDraws) -> li
     rows = slice(None, None, max(len(arrays.y) // ROWS, 1))
     sigma = np.median(draws.sigma(_take(arrays.sigma, rows)), axis=(0, 1))
     residual = arrays.y[rows] - draws.mean(_take(arrays.mean, rows)).mean((0, 1))
-    squares = (residual / sigma) ** 2 * (1 if arrays.weights is None else arrays.weights[rows])
-    # Positive where the residuals are larger than sigma allows, in standard errors.
-    misfit = 0.0 if problem.student else np.log(squares.mean()) * np.sqrt(len(squares) / 2)
-    pressed = {}
-    if "lower" in given:
-        pressed["lower"] = np.mean(sigma < (1 + NEAR) * given["lower"])
-    if isinstance(draws.link, Bounded) and "upper" in given:
-        pressed["upper"] = np.mean(sigma > given["upper"] - NEAR * (given["upper"] - given.get("lower", 0)))
-    for name, share in pressed.items():
-        if share > 0:
+    squares = residual**2 * (1 if arrays.weights is None else arrays.weights[rows])
+    for name, sign in (("lower", -1), ("upper", 1)):
+        if name not in given:
+            continue
+        # The links near a bound only slowly, so also ask whether the residuals lie beyond it.
+        nearest = np.argsort(-sign * sigma)[: max(len(sigma) // 10, 20)]
+        is_beyond = not problem.student and sign * (np.sqrt(squares[nearest].mean()) - given[name]) > 0
+        if is_beyond or abs(sigma[nearest[0]] / given[name] - 1) < NEAR:
             notes.append(
-                f"sigma presses against the {name} bound {given[name]:g} at {share:.1%} of the rows. "
-                f"Widen `{name}`, or leave it out."
+                f"sigma presses against the {name} bound {given[name]:g}. Widen `{name}`, or leave it out."
             )
+    ratio = np.sqrt(np.mean(squares / sigma**2))
+    misfit = 0.0 if problem.student else np.log(ratio) * np.sqrt(2 * len(squares))  # in standard errors
     if isinstance(prior, LogSpline) and "average" in given and abs(misfit) > MISFIT_ERRORS:
         notes.append(
-            f"The data press against average={given['average']:g}: the residuals are {np.sqrt(squares.mean()):.2f} "
+            f"The data press against average={given['average']:g}: the residuals are {ratio:.2f} "
             "times as large as sigma says. Leave `average` out to learn it."
         )
     return notes
@@ -53,8 +52,7 @@ def _beta_notes(problem: Problem, draws: RegressionDraws) -> list[str]:
     if box is None:
         return []
     centre, sd = beta.mean((0, 1)), beta.std((0, 1))
-    # A normal law cut at its own mean lies 1.3 sds from the cut, and a uniform one 1.7.
-    is_pressed = np.minimum(centre - box.lower, box.upper - centre) < 1.5 * sd
+    is_pressed = np.minimum(centre - box.lower, box.upper - centre) < 2 * sd
     return [
         f"The coefficient of {name} presses against beta_prior's bounds [{box.lower:g}, {box.upper:g}]."
         for name in np.compress(is_pressed, problem.design.mean.names)

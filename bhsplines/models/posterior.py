@@ -1,6 +1,7 @@
 """From a problem to its draws: compress the rows, find the frames, sample, and check the shortcuts."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax
@@ -8,13 +9,14 @@ import numpy as np
 
 from bhsplines.arrays import Array
 from bhsplines.likelihoods import Coefficients, Points, Regression, compress
-from bhsplines.likelihoods.points import pad
+from bhsplines.likelihoods.points import bucket, pad
 from bhsplines.models.problem import Problem
 from bhsplines.models.sampling import Sampling, sample_whitened
 from bhsplines.priors import Bounded, Term
 from bhsplines.results.convergence import Convergence
 from bhsplines.results.regression import RegressionDraws
 from bhsplines.samplers import Backend, WhitenedRegression, find_frames
+from bhsplines.samplers.backend import to_numpy
 from bhsplines.samplers.frames import Draw
 
 PROBES = 20  # points at which each term's mixing is monitored
@@ -28,7 +30,7 @@ _MAX_HEADROOM_ROUNDS = 8
 class Framed(NamedTuple):
     problem: Problem  # with its final caps and bounds
     target: WhitenedRegression  # on the device
-    interpolated: Points | None  # the points, where they only approximate the rows
+    is_exact: bool  # the target's points have exactly the rows' likelihood
     best_level: np.ndarray
 
 
@@ -45,7 +47,7 @@ def frame(problem: Problem, backend: Backend, refinement: int = 1) -> Framed:
             level, rounds = np.array([_first_level(term) for term in model.terms], int), 0
         on_device = backend.put((model, points))
         frames, survey = backend.call(find_frames, *on_device, level)
-        probabilities, highest_eta = jax.device_get((survey.level_probabilities, survey.highest_eta))
+        probabilities, highest_eta = to_numpy((survey.level_probabilities, survey.highest_eta))
 
         laws = list(zip(problem.smooths, model.terms, probabilities, strict=True))
         grown = tuple(smooth.grown(term.axis_levels, law) for smooth, term, law in laws)
@@ -59,24 +61,25 @@ def frame(problem: Problem, backend: Backend, refinement: int = 1) -> Framed:
         elif any(new is not old for new, old in zip(grown, problem.smooths, strict=True)):
             problem, level = dataclasses.replace(problem, smooths=grown), None
         else:
-            interpolated = None if compressed is None or compressed.is_exact else points
-            return Framed(problem, WhitenedRegression(*on_device, frames), interpolated, best)
+            is_exact = compressed is None or compressed.is_exact
+            return Framed(problem, WhitenedRegression(*on_device, frames), is_exact, best)
 
 
 def sample(
     problem: Problem, settings: Sampling, backend: Backend
 ) -> tuple[Problem, RegressionDraws, Convergence]:
-    """Draw from the posterior. If the rows refute the compressed likelihood, refine it and start again."""
+    """Draw from the posterior. If the rows refute compression or float32, take less of a shortcut."""
     settings.draw_range(len(problem.linear_prior.target) + sum(term.size for term in problem.model.terms))
-    refinement = 1
+    refinement, sampler = 1, backend.in_float32() if backend.precision == "float32" else backend
     while True:
-        problem, target, interpolated, _ = frame(problem, backend, refinement)
-        draw, convergence = sample_whitened(
-            target, lambda draw, p=problem: monitor(p, draw), settings, backend
-        )
-        if interpolated is None or compression_error(problem, interpolated, draw, backend) <= TOLERANCE:
+        problem, target, is_exact, _ = frame(problem, backend, refinement)
+        target = sampler.put(target)
+        draw, convergence = sample_whitened(target, functools.partial(monitor, problem), settings, sampler)
+        draw = jax.tree.map(lambda a: a.astype(f"{a.dtype.kind}8", copy=False), draw)
+        if (is_exact and sampler.x64) or shortcut_error(problem, target, draw, backend, sampler) <= TOLERANCE:
             return problem, problem.in_data_units(draw), convergence
-        refinement *= 4  # ends at the rows themselves, once they are cheaper
+        # Refinement ends at the rows themselves, once they are cheaper.
+        refinement, sampler = refinement * (4 if sampler.x64 else 1), backend
 
 
 def monitor(problem: Problem, draw: Draw) -> dict[str, np.ndarray]:
@@ -100,23 +103,23 @@ def monitor(problem: Problem, draw: Draw) -> dict[str, np.ndarray]:
     return quantities if draws.df is None else quantities | {"df": draws.df}
 
 
-def compression_error(problem: Problem, points: Points, draw: Draw, backend: Backend) -> float:
-    """How much the compressed log-likelihood's error varies over some of the draws; a constant is harmless."""
+def shortcut_error(
+    problem: Problem, target: WhitenedRegression, draw: Draw, backend: Backend, sampler: Backend
+) -> float:
+    """How much the sampled log-likelihood's error against the rows varies over draws; a constant is harmless."""
     flat = jax.tree.map(lambda a: a.reshape(a.shape[0] * a.shape[1], -1), draw.coefficients)
     # Evenly through the draws in order of level, so that the roughest curves are among them.
     chosen = np.argsort(flat.level.sum(1), kind="stable")[
         np.linspace(0, len(flat.level) - 1, CHECKED_DRAWS).astype(int)
     ]
     coefficients = jax.tree.map(lambda a: a[chosen], flat)
-    model, on_device = problem.model, backend.put((problem.model, coefficients))
-    exact = []
-    for start in range(0, len(problem.rows.count), CHECK_ROWS):
-        rows = jax.tree.map(lambda a, start=start: a[..., start : start + CHECK_ROWS], problem.rows)
-        exact.append(backend.call(_log_likelihoods, *on_device, problem.with_features(pad(rows, CHECK_ROWS))))
-    each = [jax.tree.map(lambda a, i=i: a[i], coefficients) for i in range(CHECKED_DRAWS)]
-    return float(
-        np.ptp(np.sum(jax.device_get(exact), axis=0) - [model.log_likelihood(c, points) for c in each])
-    )
+    on_device, n = backend.put((problem.model, coefficients)), len(problem.rows.count)
+    size, exact = min(bucket(n), CHECK_ROWS), []
+    for start in range(0, n, size):
+        rows = jax.tree.map(lambda a, start=start: a[..., start : start + size], problem.rows)
+        exact.append(backend.call(_log_likelihoods, *on_device, problem.with_features(pad(rows, size))))
+    sampled = sampler.call(_log_likelihoods, target.model, coefficients, target.points)
+    return float(np.ptp(np.sum(to_numpy(exact), axis=0) - np.asarray(sampled)))
 
 
 def _log_likelihoods(model: Regression, coefficients: Coefficients, points: Points) -> Array:

@@ -1,10 +1,9 @@
 """Heteroskedastic regression."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from bhsplines.errors import DataWarning
+from bhsplines.errors import DataWarning, warn
 from bhsplines.inputs import Design, ReadOptions
 from bhsplines.models import posterior
 from bhsplines.models.notes import bound_notes
@@ -34,6 +33,8 @@ def regress(
     target_ess: float = 1000,
     seed: int = 0,
     progress: bool | str = "auto",
+    device: str | None = None,
+    precision: str = "float64",
 ) -> RegressionFit:
     """Fit y = mean(x) + sigma(x) e, learning how sigma changes with the covariates.
 
@@ -70,6 +71,11 @@ def regress(
         The same seed gives the same draws on the same device.
     progress
         "auto" shows a bar on a terminal once a run has lasted a few seconds.
+    device
+        "cpu" or "gpu". By default, JAX's default device.
+    precision
+        "float32" samples in single precision, which suits GPUs that are slow in double. Its
+        likelihood is checked against float64, and the fit is redone in float64 if they differ.
 
     Examples
     --------
@@ -79,6 +85,7 @@ def regress(
     (True, 0.6)
     """
     settings = Sampling(chains, draws, target_ess, seed, progress)
+    backend = Backend.default(device, precision)
     design, arrays = Design.learn(formula, data, sigma=sigma, weights=weights, missing=missing, read=read)
     problem = Problem.build(
         design,
@@ -89,13 +96,13 @@ def regress(
         bounds=bounds,
         errors=errors,
     )
-    problem, result, convergence = posterior.sample(problem, settings, Backend.default())
+    problem, result, convergence = posterior.sample(problem, settings, backend)
 
     notes = [f"{arrays.dropped:,} rows with missing values were dropped."] if arrays.dropped else []
     for smooth, curve in zip(problem.smooths, result.mean.curves + result.eta.curves, strict=True):
         notes += smooth.cap_note(curve)
     for note in bound_notes(problem, arrays, result):
-        warnings.warn(note, DataWarning, stacklevel=2)
+        warn(note, DataWarning)
         notes.append(note)
     warn_unless_converged(convergence, settings)
     return RegressionFit(convergence, tuple(notes), design, arrays.frame, result)

@@ -1,17 +1,17 @@
 """Run chains until they have converged, or to a stated limit."""
 
 import math
-import warnings
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from bhsplines import checks
-from bhsplines.errors import ConvergenceWarning, InputError
+from bhsplines.errors import ConvergenceWarning, InputError, warn
 from bhsplines.results.convergence import Convergence
 from bhsplines.samplers import Backend, Chains, Sweep, Tuning
 from bhsplines.samplers.chains import join
@@ -23,6 +23,8 @@ DRAWS_PER_ESS = 100  # with draws=None, sampling stops at this many draws for ea
 MIN_DRAWS = 200  # per chain; fewer make R-hat too noisy to pass
 WARM_UP = 60
 LONG_WARM_UP = 400
+POOR_ESS_PER_DRAW = 0.08
+CAREFUL = Tuning(target_acceptance=0.92, turn=2.5)
 
 Monitor = Callable[[Any], Mapping[str, np.ndarray]]
 
@@ -57,12 +59,17 @@ class Sampling:
         most = max(10 * first, math.ceil(DRAWS_PER_ESS * self.target_ess / self.chains))
         return first, self.draws or min(most, room)
 
-    def progress_bar(self) -> tqdm:
+    def progress_bar(self, unit: str = "draw", total: int | None = 0) -> tqdm:
         """With "auto", a bar that appears on terminals and in notebooks once a run has lasted a while."""
-        auto = self.progress == "auto"
-        return tqdm(
-            total=0, unit="draw", leave=False, disable=None if auto else not self.progress, delay=5 * auto
-        )
+        if self.progress == "auto":
+            return tqdm(
+                total=total,
+                unit=unit,
+                leave=False,
+                disable=False if "ipykernel" in sys.modules else None,
+                delay=5,
+            )
+        return tqdm(total=total, unit=unit, disable=not self.progress)
 
 
 def sample_until_converged(
@@ -70,21 +77,26 @@ def sample_until_converged(
     monitor: Monitor,
     settings: Sampling,
     parameters: int,
-    give_up_below: float = 0.0,
+    retune: Callable[[], None] | None = None,
 ) -> tuple[Any, Convergence]:
     """Collect `run(draws)` until every monitored quantity has converged, or the draws run out.
 
-    Stops after the first batch if its smallest ESS per draw is under `give_up_below`.
+    If the first batch mixes poorly and there is a `retune`, it is called and that batch is dropped.
     """
     done, limit = settings.draw_range(parameters)
     kept = run(done)
     while True:
         convergence = Convergence.of(monitor(kept), settings.target_ess)
-        ess = convergence.ess.min()
-        if convergence.converged or done >= limit or not ess >= give_up_below * done * settings.chains:
+        ess = np.nan_to_num(convergence.ess.min(), nan=1.0)
+        if retune and not convergence.converged and ess < POOR_ESS_PER_DRAW * done * settings.chains:
+            retune()
+            kept = run(done)
+        elif convergence.converged or done >= limit:
             return kept, convergence
-        more = min(math.ceil(done * np.clip(1.2 * settings.target_ess / ess - 1, 0.5, 3.0)), limit - done)
-        kept, done, give_up_below = join([kept, run(more)]), done + more, 0.0
+        else:
+            more = min(math.ceil(done * np.clip(1.2 * settings.target_ess / ess - 1, 0.5, 3.0)), limit - done)
+            kept, done = join([kept, run(more)]), done + more
+        retune = None
 
 
 def advance(chains: Chains, iterations: int, bar: tqdm, stage: str) -> Any:
@@ -101,32 +113,28 @@ def sample_whitened(
     terms = 0 if target.proposal is None else len(target.proposal.width)
     chains = Chains(Sweep(target, Tuning()), settings.chains, np.random.SeedSequence(settings.seed), backend)
 
-    def attempt(warm_up: Tuning, length: int, give_up_below: float) -> tuple[Any, Convergence]:
-        chains.kernel = Sweep(target, warm_up)
+    def warm_up(tuning: Tuning, length: int) -> None:
+        chains.kernel = Sweep(target, tuning)
         rates = jax.tree.map(lambda rate: rate[:, length // 4 :], advance(chains, length, bar, "warm-up")[1])
-        chains.kernel = Sweep(target, choose_tuning(warm_up, chains.states, rates, terms))
-        run = lambda draws: advance(chains, draws, bar, "sampling")[0]  # noqa: E731
-        return sample_until_converged(run, monitor, settings, target.size, give_up_below)
+        chains.kernel = Sweep(target, choose_tuning(tuning, chains.states, rates, terms))
 
     with settings.progress_bar() as bar:
-        kept, convergence = attempt(Tuning(), WARM_UP, 0.08)
-        draws = jax.tree.leaves(kept)[0].shape[1]
-        if (
-            draws == settings.draw_range(target.size)[0]
-            and draws >= MIN_DRAWS
-            and not convergence.ess.min() >= 0.08 * draws * settings.chains
-            and not convergence.converged
-        ):
-            return attempt(Tuning(target_acceptance=0.92, turn=2.5), LONG_WARM_UP, 0.0)
-        return kept, convergence
+        warm_up(Tuning(), WARM_UP)
+        return sample_until_converged(
+            lambda draws: advance(chains, draws, bar, "sampling")[0],
+            monitor,
+            settings,
+            target.size,
+            lambda: warm_up(CAREFUL, LONG_WARM_UP),
+        )
 
 
 def warn_unless_converged(convergence: Convergence, settings: Sampling) -> None:
-    """Issue a `ConvergenceWarning` that points at the caller of the public function."""
+    """Issue a `ConvergenceWarning` that says what to try."""
     if not convergence.converged:
         advice = (
             "Raise `draws`, or leave it out."
             if settings.draws
             else "Simplify the model, or set more `draws`."
         )
-        warnings.warn(f"{convergence} {advice}", ConvergenceWarning, stacklevel=3)
+        warn(f"{convergence} {advice}", ConvergenceWarning)

@@ -105,10 +105,8 @@ def smooth_terms(
             )
             raise InputError(f"`{argument}` must be {example}; got {prior!r}.")
         prior = _with_options(prior, smooth)
-        own = x if by is None else x[by != 0]
         maps = tuple(
-            _unit_map(prior, smooth, name, own[:, axis], bounds)
-            for axis, name in enumerate(smooth.covariates)
+            _unit_map(prior, smooth, name, x[:, axis], bounds) for axis, name in enumerate(smooth.covariates)
         )
         cap = smooth.options.get("max_level") or (prior.levels and prior.levels.max_level)
         terms.append(
@@ -118,7 +116,7 @@ def smooth_terms(
                 maps=maps,
                 x=np.array([to_unit(x[:, axis]) for axis, to_unit in enumerate(maps)]),
                 by=by,
-                caps=(int(cap),) * len(maps) if cap else prior.first_caps(len(maps), len(own)),
+                caps=(int(cap),) * len(maps) if cap else prior.first_caps(len(maps), len(x)),
                 can_grow=not cap,
                 centred=of_mean and side.intercept,
             )
@@ -167,8 +165,6 @@ def _unit_map(prior: Prior, smooth: Smooth, name: str, x: np.ndarray, bounds: Ma
             raise InputError(f"{smooth.label} has a period, so `bounds` cannot also be given for {name!r}.")
         return UnitMap(0.0, float(smooth.options["period"]), periodic=True)
     if interval is None:
-        if x.min() == x.max():
-            raise InputError(f"{smooth.label}: {name!r} is constant over the rows that this term covers.")
         return prior.unit_map(x)
     to_unit = UnitMap(*map(float, interval))
     if outside := to_unit.outside(x).sum():

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import digamma, gammaincinv, polygamma
 
-from bhsplines.arrays import Array, namespace, pytree, static
+from bhsplines.arrays import Array, namespace, pytree, row, static
 from bhsplines.bases import bspline_basis
 from bhsplines.bases.splines import quadrature
 from bhsplines.priors.laws import LOG_2PI, Dirichlet, Exponential, Gamma, Normal
@@ -41,16 +41,16 @@ class NormalLogSpline(Term):
 
     def _normalised(self, theta: Array, level: Array) -> Array:
         xp, d = namespace(theta, level), len(self.basis.shape)
-        spline = along_each_axis([self.node_basis[level]] * d, theta.reshape(self.basis.shape))
+        spline = along_each_axis([row(self.node_basis, level)] * d, theta.reshape(self.basis.shape))
         top = spline.max()
         return (
             theta
             - top
-            - xp.log(along_each_axis([self.node_weights[level][None]] * d, xp.exp(spline - top)).sum())
+            - xp.log(along_each_axis([row(self.node_weights, level)[None]] * d, xp.exp(spline - top)).sum())
         )
 
     def _padding_logpdf(self, v: Array, level: Array) -> Array:
-        return -0.5 * jnp.sum(v * v + LOG_2PI, where=self.weights[level] == 0)
+        return -0.5 * jnp.sum(v * v + LOG_2PI, where=row(self.weights, level) == 0)
 
 
 @pytree
@@ -69,11 +69,11 @@ class GammaLogSpline(NormalLogSpline):
         return False
 
     def log_prior(self, v: Array, level: Array, log_scale: Array) -> Array:
-        used = self.weights[level] > 0
+        used = row(self.weights, level) > 0
         count = used.sum()
         contrasts = self.spread * Term.coefficients(self, v, level)
         stretch = 1 / jnp.sqrt(self.law.shape)
-        log_smallest = self.smallest[level] + stretch * v[0]
+        log_smallest = row(self.smallest, level) + stretch * v[0]
         gaps = contrasts - jnp.min(contrasts, where=used, initial=jnp.inf)
         log_theta = jnp.log(jnp.where(used, gaps + jnp.exp(log_smallest), 1.0))
         log_jacobian = (
@@ -98,16 +98,18 @@ class DirichletLogSpline(NormalLogSpline):
         return False
 
     def _theta(self, u: Array, level: Array) -> Array:
-        g = self.weights[level] * namespace(u).exp(self.spread * (u - u.max()))
+        g = row(self.weights, level) * namespace(u).exp(self.spread * (u - u.max()))
         return g / g.sum()
 
     def log_prior(self, v: Array, level: Array, log_scale: Array) -> Array:
         log_g = self.location + self.spread * Term.coefficients(self, v, level)
-        of_g = jnp.sum(self.law.logpdf_of_log(log_g) + jnp.log(self.spread), where=self.weights[level] > 0)
+        of_g = jnp.sum(
+            self.law.logpdf_of_log(log_g) + jnp.log(self.spread), where=row(self.weights, level) > 0
+        )
         return of_g + self._padding_logpdf(v, level)
 
     def _draw_coefficients(self, rng: np.random.Generator, level: int) -> np.ndarray:
-        theta, used = np.zeros(self.size), self.weights[level] > 0
+        theta, used = np.zeros(self.size), row(self.weights, level) > 0
         theta[used] = rng.dirichlet(np.full(used.sum(), self.law.shape))
         return self._normalised(theta, level)
 

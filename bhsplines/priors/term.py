@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bhsplines.arrays import Array, namespace, pytree, static
+from bhsplines.arrays import Array, namespace, pytree, row, static
 from bhsplines.bases import Basis
 from bhsplines.priors.laws import ScaleLaw, standard_normal_logpdf
 
@@ -42,9 +42,9 @@ class Term:
 
     def coefficients(self, v: Array, level: Array) -> Array:
         """The basis coefficients, flat and padded."""
-        modes = [table[level] for table in self.modes]
-        grid = along_each_axis(modes, (self.weights[level] * v).reshape(self.basis.shape))
-        return grid.ravel() - self.centre[level] @ v
+        modes = [row(table, level) for table in self.modes]
+        grid = along_each_axis(modes, (row(self.weights, level) * v).reshape(self.basis.shape))
+        return grid.ravel() - row(self.centre, level) @ v
 
     def log_prior(self, v: Array, level: Array, log_scale: Array) -> Array:
         """log p(v | level, s), padding and normalising constants included."""
@@ -53,7 +53,7 @@ class Term:
     def log_hyperprior(self, level: Array, log_scale: Array) -> Array:
         """log p(level, log s)."""
         of_scale = 0.0 if self.scale is None else self.scale.log_scale_logpdf(log_scale)
-        return self.log_level_prior[level] + of_scale
+        return row(self.log_level_prior, level) + of_scale
 
     def draw(self, rng: np.random.Generator, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Independent draws from the prior: level indices, scales, and coefficients (size, self.size)."""

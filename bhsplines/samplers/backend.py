@@ -1,19 +1,20 @@
 """Where compiled code runs: precision, device, and how chains share it."""
 
 import contextlib
-import functools
+import dataclasses
 import os
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
-MAX_PROGRAMS = 64  # compiled programs kept in memory
-_COMPILING = threading.Lock()
+from bhsplines import checks
+from bhsplines.errors import InputError
+from bhsplines.samplers.programs import Signature, program
 
 
 def cores() -> int:
@@ -21,70 +22,105 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def find_devices(device: str | None) -> list[Any]:
+    """This host's devices of one kind, "cpu" or "gpu"; for None, JAX's default."""
+    if device is None:
+        chosen = jax.config.jax_default_device
+        return jax.local_devices(backend=chosen) if chosen is None or isinstance(chosen, str) else [chosen]
+    checks.one_of("device", device, ("cpu", "gpu"))
+    try:
+        return jax.local_devices(backend=device)
+    except RuntimeError:
+        advice = "Install bhsplines with its `cuda` extra" if device == "gpu" else "Unset JAX_PLATFORMS"
+        raise InputError(
+            f"device={device!r}, but JAX finds no {device.upper()}. {advice}, or leave it out."
+        ) from None
+
+
+def run_now(signature: Signature, leaves: list[Any]) -> Any:
+    """Run one call by itself."""
+    return program(signature)(*leaves)
+
+
 @dataclass(frozen=True)
 class Backend:
-    """Runs pure functions of pytrees on one device, in float64, without touching JAX's global settings."""
+    """Runs pure functions of pytrees on one device, without touching JAX's global settings."""
 
     device: Any
-    vectorise: bool  # vmap the chains; otherwise each has a thread
+    vectorise: bool  # vmap the chains; otherwise they share `threads` threads
+    threads: int = 1
+    precision: str = "float64"  # "float32" lets a model sample in it, where it can check the result
+    x64: bool = True
+    run: Callable[[Signature, list[Any]], Any] = run_now
+    in_lockstep: bool = False  # `run` waits for other fits' calls, to vmap them together
 
     @classmethod
-    def default(cls) -> "Backend":
-        """JAX's default device."""
-        chosen = jax.config.jax_default_device
-        device = jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
-        return cls(device, vectorise=device.platform != "cpu")
+    def default(cls, device: str | None = None, precision: str = "float64") -> "Backend":
+        """The backend of the batch that this thread works for, or else one on the given kind of device."""
+        if (shared := BATCH_BACKEND.get()) is not None:
+            return shared
+        checks.one_of("precision", precision, ("float64", "float32"))
+        chosen = find_devices(device)[0]
+        return cls(chosen, chosen.platform != "cpu", cores(), precision)
+
+    def in_float32(self) -> "Backend":
+        return dataclasses.replace(self, x64=False)
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
         """JAX keeps these settings per thread, so each thread enters them for itself."""
-        with jax.enable_x64(True), jax.default_device(self.device), jax.threefry_partitionable(True):
+        with (
+            jax.enable_x64(self.x64),
+            jax.default_device(self.device),
+            jax.threefry_partitionable(True),
+            jax.default_matmul_precision("highest"),  # a GPU would otherwise round float32 products further
+            jax.numpy_dtype_promotion("standard"),
+        ):
             yield
 
     def put(self, tree: Any) -> Any:
         """Copy arrays to the device once, ahead of many calls."""
+        tree = jax.tree.map(self._array, tree)
+        if self.in_lockstep:
+            return tree
         with self.scope():
-            return jax.device_put(jax.tree.map(np.asarray, tree), self.device)
+            return jax.device_put(tree, self.device)
 
-    def call(self, fn: Callable, *args: Any) -> Any:
+    def call(self, fn: Callable, *args: Any, over_chains: bool = False) -> Any:
         """`fn(*args)`, compiled once for each function and set of shapes."""
+        leaves, structure = jax.tree.flatten(args)
+        leaves = list(map(self._array, leaves))
+        shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
         with self.scope():
-            leaves, structure = jax.tree.flatten(args)
-            leaves = [leaf if isinstance(leaf, jax.Array) else np.asarray(leaf) for leaf in leaves]
-            shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-            with (
-                _COMPILING
-                if _cached(fn, structure, shapes, self.device).program is None
-                else contextlib.nullcontext()
-            ):
-                slot = _cached(fn, structure, shapes, self.device)
-                if slot.program is None:
-                    flat = jax.jit(lambda *leaves: fn(*jax.tree.unflatten(structure, leaves)))
-                    slot.program = flat.lower(*(jax.ShapeDtypeStruct(*shape) for shape in shapes)).compile()
-            return slot.program(*leaves)
+            return self.run(Signature(fn, structure, shapes, (self.device,), self.x64, over_chains), leaves)
 
     def map_chains(self, fn: Callable, states: Any, *shared: Any) -> Any:
         """`fn(state, *shared)` for each state along the leading axis, stacked as NumPy arrays."""
         if self.vectorise:
-            return jax.device_get(self.call(_over_chains(fn), states, *shared))
+            return to_numpy(self.call(fn, states, *shared, over_chains=True))
 
         def one(chain: int) -> Any:
-            return jax.device_get(self.call(fn, jax.tree.map(lambda a: a[chain], states), *shared))
+            return to_numpy(self.call(fn, jax.tree.map(lambda a: a[chain], states), *shared))
 
         chains = len(jax.tree.leaves(states)[0])
-        with ThreadPoolExecutor(min(chains, cores())) as pool:
-            return jax.tree.map(lambda *parts: np.stack(parts), *pool.map(one, range(chains)))
+        pool = ThreadPoolExecutor(min(chains, self.threads))
+        try:
+            results = list((pool.map if self.threads > 1 else map)(one, range(chains)))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for queued chains
+        return jax.tree.map(lambda *parts: np.stack(parts), *results)
+
+    def _array(self, leaf: Any) -> Any:
+        if not isinstance(leaf, np.ndarray | jax.Array):
+            leaf = np.asarray(leaf)
+        if self.x64 or leaf.dtype.itemsize < 8:
+            return leaf
+        return np.asarray(leaf).astype(f"{leaf.dtype.kind}4")
 
 
-class _Slot:
-    program: Any = None
+def to_numpy(tree: Any) -> Any:
+    """Wait for results and bring them to the host."""
+    return jax.tree.map(np.asarray, tree)
 
 
-@functools.lru_cache(maxsize=MAX_PROGRAMS)
-def _cached(*signature: Any) -> _Slot:
-    return _Slot()
-
-
-@functools.cache
-def _over_chains(fn: Callable) -> Callable:
-    return lambda states, *shared: jax.vmap(lambda state: fn(state, *shared))(states)
+BATCH_BACKEND: ContextVar[Backend | None] = ContextVar("batch_backend", default=None)

@@ -11,7 +11,7 @@ import numpy as np
 from bhsplines.arrays import Array
 from bhsplines.samplers.backend import Backend
 
-BLOCK = 256  # the most iterations in one compiled call
+BLOCK = 640  # the most iterations in one compiled call
 BLOCK_SECONDS = 0.5  # calls are cut to about this long, so that Ctrl-C is heard
 
 
@@ -29,7 +29,9 @@ def _run_block(chain: tuple[Array, Any], kernel: Kernel, first: Array, count: Ar
     """Iterations first to first + count. Keys depend on the iteration alone, not on how blocks are cut."""
     rng_key, state = jax.random.wrap_key_data(chain[0], impl="threefry2x32"), chain[1]
     state = jax.lax.cond(
-        first == 0, lambda: _strong(kernel.start(jax.random.fold_in(rng_key, 2**32 - 1))), lambda: state
+        first == 0,
+        lambda: _strong(kernel.start(jax.random.fold_in(rng_key, np.uint32(2**32 - 1)))),
+        lambda: state,
     )
 
     @jax.jit  # traced once, for the shapes and for the loop
@@ -63,7 +65,7 @@ class Chains:
         with backend.scope():
             shapes = _start_shapes.eval_shape(kernel, self.keys[0])
         self.states = jax.tree.map(lambda a: np.zeros((count, *a.shape), a.dtype), shapes)
-        self._block = 1
+        self._block = BLOCK if backend.in_lockstep else 1
 
     def run(self, iterations: int, report: Callable[[int], Any] = lambda done: None) -> Any:
         """Advance every chain. Returns what the kernel keeps, as NumPy arrays (chain, iteration, ...)."""
@@ -76,7 +78,8 @@ class Chains:
             )
             blocks.append(jax.tree.map(lambda a, count=count: a[:, :count].copy(), kept))
             self.iteration += count
-            self._block = int(np.clip(count * BLOCK_SECONDS / (time.perf_counter() - began), 1, BLOCK))
+            if not self.backend.in_lockstep:  # there, time passes while other fits work
+                self._block = int(np.clip(count * BLOCK_SECONDS / (time.perf_counter() - began), 1, BLOCK))
             report(count)
         return join(blocks)
 

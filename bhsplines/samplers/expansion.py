@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bhsplines.arrays import Array
+from bhsplines.arrays import Array, row
 from bhsplines.likelihoods import Points, Regression
 
 MEAN, SIGMA, DF = range(3)
@@ -73,8 +73,8 @@ def expand(
         moved = lambda value: fn((*x[:side], value, *x[side + 1 :]))  # noqa: E731
         return jax.jvp(moved, (x[side],), (jnp.ones_like(x[side]),))[1]
 
-    row = functools.partial(_smoothed_row, model, points=points, spread=spread)
-    first = [functools.partial(derivative, row, side) for side in range(len(at))]
+    each = functools.partial(_smoothed_row, model, points=points, spread=spread)
+    first = [functools.partial(derivative, each, side) for side in range(len(at))]
     second = {(a, b): -derivative(first[a], b, at) for a in range(len(at)) for b in range(a + 1)}
     curvature = [[second[max(a, b), min(a, b)] for b in range(len(at))] for a in range(len(at))]
     return Expansion(jnp.stack([fn(at) for fn in first]), jnp.array(curvature))
@@ -88,7 +88,7 @@ def linear_designs(model: Regression, points: Points) -> list[Array]:
 
 def term_design(model: Regression, term: int, level: Array, points: Points) -> Array:
     """One term's basis at the points, times its multiplier: (coefficients, points)."""
-    design = model.terms[term].basis.design(points.features[term], model.terms[term].axis_levels[level])
+    design = model.terms[term].basis.design(points.features[term], row(model.terms[term].axis_levels, level))
     by = points.by[term]
     return design if by is None else design * by[None]
 

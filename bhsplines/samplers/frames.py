@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import block_diag, solve_triangular
 
-from bhsplines.arrays import Array, pytree
+from bhsplines.arrays import Array, pytree, row
 from bhsplines.likelihoods import Coefficients, Parameters, Points, Regression
 from bhsplines.likelihoods.points import sum_chunks
 from bhsplines.samplers import expansion as ex
@@ -61,7 +61,7 @@ class WhitenedRegression:
         model, frames, level = self.model, self.frames, position.level
         z, log_jacobian, start = position.z, 0.0, len(frames.linear_mean)
         if frames.mixing is not None:
-            used = jnp.concatenate([term.weights[level[i]] > 0 for i, term in enumerate(model.terms)])
+            used = jnp.concatenate([row(term.weights, level[i]) > 0 for i, term in enumerate(model.terms)])
             mixed = frames.mixing @ jnp.where(used, z[start:], 0.0)
             z = jnp.concatenate([z[:start], jnp.where(used, mixed, z[start:])])
             log_jacobian += jnp.sum(jnp.log(jnp.diag(frames.mixing)), where=used)

@@ -1,0 +1,1 @@
+"""Many fits: batches on one host, configs, and clusters."""

@@ -1,0 +1,94 @@
+"""One model, many data sets."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Iterable, Mapping, Sized
+from typing import Any
+
+import pandas as pd
+
+from bhsplines.batch.engine import FailedFit, dataset_seed, fit_each
+from bhsplines.errors import ConvergenceWarning, DataWarning, InputError, warn
+from bhsplines.models.regression import regress
+from bhsplines.models.sampling import Sampling
+
+Results = list[Any] | dict[Any, Any]
+
+
+def regress_many(formula: str, datasets: Iterable[Any] | Mapping[Any, Any], **options: Any) -> Results:
+    """Fit one regression to each of many data sets, which may differ in size.
+
+    Parameters
+    ----------
+    formula
+        As for `regress`.
+    datasets
+        DataFrames, mappings of arrays or paths: any iterable of them, which gives a list of fits in
+        the same order, or a mapping from names to them, which gives a dict.
+    **options
+        The arguments of `regress`, and two more. `keep` is a function of a fit, whose value is kept
+        in place of the fit to save memory. `batch_size` is the most data sets in one vmapped call.
+
+    Returns
+    -------
+    The fits. A data set that fails leaves a `FailedFit` in its place, and a warning says how many
+    did. Each data set's seed comes from `seed` and its name or position.
+
+    Examples
+    --------
+    >>> import bhsplines as bh
+    >>> engel = bh.datasets.engel()
+    >>> fits = bh.regress_many("foodexp ~ income", [engel[:120], engel[120:]], sigma="s(income)")
+    >>> [len(fit.data) for fit in fits]
+    [120, 115]
+    """
+    return _many(regress, lambda data: {"formula": formula, "data": data}, datasets, **options)
+
+
+def _many(
+    model: Callable[..., Any],
+    arguments_of: Callable[[Any], Mapping[str, Any]],
+    datasets: Iterable[Any] | Mapping[Any, Any],
+    *,
+    keep: Callable[[Any], Any] | None = None,
+    batch_size: int | None = None,
+    device: str | None = None,
+    precision: str = "float64",
+    **options: Any,
+) -> Results:
+    if isinstance(datasets, pd.DataFrame | str | os.PathLike) or not isinstance(datasets, Iterable):
+        raise InputError(
+            f"`datasets` must be a list of data sets, or a mapping of them; got a {type(datasets).__name__}."
+        )
+    inspect.signature(model).bind_partial(**options)  # a misspelt argument fails here, not once per data set
+    settings = Sampling(
+        **{name: options[name] for name in inspect.signature(Sampling).parameters if name in options}
+    )
+    names = list(datasets) if isinstance(datasets, Mapping) else None
+    total = len(datasets) if isinstance(datasets, Sized) else None
+    unconverged = []
+
+    def job(key: Any, dataset: Any) -> Any:
+        own = {"seed": dataset_seed(settings.seed, key), "progress": False}
+        fit = model(**{**options, **arguments_of(dataset), **own})
+        if not fit.converged:
+            unconverged.append(key)
+        return fit if keep is None else keep(fit)
+
+    keyed = datasets.items() if isinstance(datasets, Mapping) else enumerate(datasets)
+    jobs, results = (functools.partial(job, *pair) for pair in keyed), {}
+    with settings.progress_bar("fit", total) as bar:
+        for position, result in fit_each(
+            jobs, total=total, device=device, precision=precision, batch_size=batch_size
+        ):
+            results[position] = result
+            bar.update()
+    ordered = dict(zip(names or range(len(results)), (results[i] for i in range(len(results))), strict=True))
+    if failed := [key for key, result in ordered.items() if isinstance(result, FailedFit)]:
+        count = f"{len(failed):,} of {len(ordered):,} data sets failed"
+        warn(f"{count}; each left a FailedFit. The first is {failed[0]!r}: {ordered[failed[0]]}", DataWarning)
+    if unconverged:
+        count = f"{len(unconverged):,} of {len(ordered):,} fits did not converge"
+        warn(f"{count}, among them {unconverged[0]!r}. See each fit's `converged`.", ConvergenceWarning)
+    return list(ordered.values()) if names is None else ordered

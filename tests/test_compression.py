@@ -1,0 +1,99 @@
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+import bhsplines as bh
+from bhsplines.inputs import Design
+from bhsplines.likelihoods import Coefficients, Parameters, compress
+from bhsplines.likelihoods.points import bucket, pad
+from bhsplines.models import posterior
+from bhsplines.models.problem import Problem
+
+N = 30_000
+RNG = np.random.default_rng(0)
+DATA = {
+    "x": RNG.random(N),
+    "z": RNG.standard_normal(N),
+    "g": RNG.choice(["a", "b"], N),
+    "w": RNG.uniform(1, 3, N),
+}
+DATA |= {"k": RNG.integers(0, 20, N), "m": RNG.integers(0, 12, N)}
+DATA["y"] = 5 * DATA["x"] + DATA["z"] + np.exp(np.sin(5 * DATA["x"])) * RNG.standard_normal(N)
+
+
+def problem_of(formula, sigma, rows=N, **options):
+    data = {name: column[:rows] for name, column in DATA.items()}
+    return Problem.build(*Design.learn(formula, data, sigma=sigma, weights="w"), **options)
+
+
+def random_coefficients(model, level, size):
+    smooth = tuple(term.coefficients(size * RNG.standard_normal(term.size), level) for term in model.terms)
+    return Coefficients(
+        size * RNG.standard_normal(len(model.linear_prior.target)), smooth, np.full(len(smooth), level)
+    )
+
+
+@pytest.mark.parametrize(
+    ("formula", "sigma", "is_exact"),
+    [
+        ("y ~ x + z", "s(x)", False),
+        ("y ~ x + z", "s(x, by=g)", False),
+        ("y ~ z + s(x)", "s(x) + g", False),
+        ("y ~ x + z", "s(k) + s(m) + g", True),
+        ("y ~ z + s(m)", "te(k, m)", True),
+        ("y ~ x + z", "1", True),
+    ],
+)
+def test_compressed_points_have_the_rows_likelihood(formula, sigma, is_exact):
+    problem = problem_of(formula, sigma)
+    compressed = compress(problem.rows, 32, problem.mean_terms > 0)
+    assert compressed.is_exact == is_exact and len(compressed.points.count) <= 512
+    for level in (0, 4, 10):
+        coefficients = random_coefficients(problem.model, level, 0.1)
+        exact, short = (
+            problem.model.log_likelihood(coefficients, p) for p in (problem.rows, pad(compressed.points))
+        )
+        assert short == pytest.approx(exact, abs=1e-7 if is_exact else 0.01)
+
+
+def test_two_continuous_covariates_need_the_rows():
+    assert compress(problem_of("y ~ x", "s(x) + s(z)").rows, 32) is None
+
+
+@pytest.mark.parametrize("errors", ["normal", "student"])
+def test_the_log_density_matches_scipy_and_differentiates(errors, x64):
+    problem = problem_of("y ~ x", "s(x)", rows=50, errors=errors)
+    model, rows = problem.model, problem.rows
+    coefficients = random_coefficients(model, 3, 0.5)
+    mean, eta, log_df = model.predictors(coefficients, rows)
+    law = stats.t(np.exp(log_df)) if errors == "student" else stats.norm
+    sigma = np.sqrt(model.link.variance(eta))
+    expected = np.sum(law.logpdf((rows.y - mean) * np.sqrt(rows.weight) / sigma) - np.log(sigma))
+    assert jax.jit(model.log_likelihood)(coefficients, pad(rows)) == pytest.approx(expected)
+
+    density = jax.jit(
+        lambda v: model.logdensity(Parameters(coefficients.linear, (v,), np.array([3]), np.zeros(1)), rows)
+    )
+    v, direction = RNG.standard_normal((2, model.terms[0].size))
+    slope = (density(v + 1e-6 * direction) - density(v - 1e-6 * direction)) / 2e-6
+    assert jax.grad(density)(v) @ direction == pytest.approx(float(slope), rel=1e-5)
+
+
+def test_a_coarse_compression_is_refuted_by_the_rows_and_refined(monkeypatch):
+    errors, measure = [], posterior.shortcut_error
+    monkeypatch.setattr(posterior, "_cells", lambda problem: 1)
+    monkeypatch.setattr(
+        posterior, "shortcut_error", lambda *args: errors.append(measure(*args)) or errors[-1]
+    )
+    fit = bh.regress("y ~ x + z", DATA, sigma="s(x, max_level=12)")
+    assert errors[0] > posterior.TOLERANCE >= errors[-1]
+    x = np.linspace(0.02, 0.98, 9)
+    log_sigma = np.log(fit.sigma({"x": x}))
+    assert np.max(np.abs(log_sigma.mean((0, 1)) - np.sin(5 * x)) / log_sigma.std((0, 1))) < 4
+
+
+def test_buckets_are_few_and_waste_little():
+    sizes = np.unique(np.geomspace(1, 1e7, 5000).astype(int)).tolist()
+    assert all(size <= bucket(size) <= max(256, 1.5 * size) for size in sizes)
+    assert len({bucket(size) for size in sizes}) < 60

@@ -1,0 +1,200 @@
+"""The sampler against brute force, and the same test failing on wrong kernels."""
+
+import dataclasses
+import functools
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import bhsplines as bh
+from bhsplines.arrays import pytree
+from bhsplines.likelihoods import Points, Regression
+from bhsplines.models import posterior
+from bhsplines.models.sampling import Sampling, sample_whitened
+from bhsplines.priors import FlooredExp, LinearPrior
+from bhsplines.samplers import Backend, WhitenedRegression, find_frames
+from tests.reference import GRID, cosine_features, half_cauchy_of_log, integrate_mean, solve, worst_error
+
+LIMIT = 4.0  # Monte Carlo standard errors
+N, PARTLY = 60, 0.3
+RNG = np.random.default_rng(1)
+A = RNG.random(N)
+B = np.clip(A + 0.25 * RNG.standard_normal(N), 0, 1)  # correlated with A, so that the terms compete
+DATA = pd.DataFrame({"a": A, "b": B, "w": RNG.uniform(0.5, 6, N)})
+DATA["y"] = 1 + 2 * A + np.exp(0.7 * np.sin(7 * A) + 0.4 * B) * RNG.standard_normal(N)
+DATA["wavy"] = np.sin(6 * B) + np.exp(A) * RNG.standard_normal(N) / np.sqrt(DATA.w)
+DATA["heavy"] = 1 + 2 * A + np.exp(A) * RNG.standard_t(2.5, N)
+LINEAR = np.column_stack([np.ones(N), A])
+NEW = pd.DataFrame({"a": GRID, "b": GRID[::-1]})
+
+
+def fit(formula, sigma, cap, **options):
+    prior = bh.AdaptiveSpline(levels=bh.Geometric(0.3, max_level=cap))
+    bounds = {name: (0, 1) for name in "ab" if f"s({name})" in formula + sigma}
+    options = {"beta_prior": bh.Normal(0, 3), "draws": 5000} | options
+    return bh.regress(formula, DATA, sigma=sigma, prior=prior, bounds=bounds, **options)
+
+
+def residual_sd(y, design=LINEAR, w=1.0):
+    root = np.sqrt(w * np.ones(N))
+    return np.sqrt(np.linalg.lstsq(design * root[:, None], y * root)[1][0] / N)
+
+
+def log_sigma(x, levels, columns, unit):
+    """log sigma at the data and then at NEW, and the log prior, from x = (intercept, (log s, Z) per term)."""
+    values, log_prior, start = np.log(unit) + x[:, :1], stats.norm.logpdf(x[:, 0], scale=10), 1
+    for level, column in zip(levels, columns, strict=True):
+        # Half-way between centred and non-centred, where importance sampling works best.
+        log_s = x[:, start]
+        z = x[:, start + 1 : start + level + 3] * np.exp(-PARTLY * log_s)[:, None]
+        features = cosine_features(np.concatenate([DATA[column], NEW[column]]), level)
+        values = values + np.exp(log_s.clip(max=3))[:, None] * z @ features.T
+        log_prior += (
+            half_cauchy_of_log(log_s, 0.5) + stats.norm.logpdf(z).sum(1) - PARTLY * (level + 2) * log_s
+        )
+        start += level + 3
+    return values.clip(-8, 8), log_prior
+
+
+@functools.cache
+def normal_answer(columns, cap):
+    def log_joint(levels, x):
+        values, log_prior = log_sigma(x, levels, columns, residual_sd(DATA.y.to_numpy()))
+        log_likelihood, beta = integrate_mean(LINEAR, DATA.y.to_numpy(), np.exp(values[:, :N]), 3.0, RNG)
+        return log_prior + log_likelihood, np.column_stack([beta, values[:, N:], x[:, 1]])
+
+    levels = list(itertools.product(range(1, cap + 1), repeat=len(columns)))
+    return solve(levels, np.sum(levels, 1) * np.log(0.7), lambda k: 1 + sum(k) + 3 * len(k), log_joint)
+
+
+def error(result, answer, cap, *extra):
+    draws = result.posterior
+    index = np.ravel_multi_index(
+        tuple(np.moveaxis(draws.level.values - 1, 2, 0)), [cap] * draws.sizes["term"]
+    )
+    quantities = [draws.beta.values, np.log(result.sigma(NEW)), np.log(draws.scale.values[..., :1]), *extra]
+    return worst_error(answer, index, np.concatenate(quantities, axis=2))
+
+
+def test_one_term():
+    assert error(fit("y ~ a", "s(a)", 5), normal_answer("a", 5), 5) < LIMIT
+
+
+def test_two_terms():
+    assert error(fit("y ~ a", "s(a) + s(b)", 3), normal_answer("ab", 3), 3) < LIMIT
+
+
+@pytest.mark.filterwarnings("ignore::bhsplines.ConvergenceWarning")
+def test_a_dropped_jacobian_is_caught(monkeypatch):
+    @pytree
+    class NoJacobian(WhitenedRegression):
+        def place(self, position):
+            return *WhitenedRegression.place(self, position)[:2], 0.0
+
+    monkeypatch.setattr(posterior, "WhitenedRegression", NoJacobian)
+    assert error(fit("y ~ a", "s(a)", 5), normal_answer("a", 5), 5) > 2 * LIMIT
+
+
+@pytest.mark.filterwarnings("ignore::bhsplines.ConvergenceWarning")
+@pytest.mark.parametrize(("columns", "sigma", "cap"), [("a", "s(a)", 5), ("ab", "s(a) + s(b)", 3)])
+def test_a_dropped_proposal_ratio_is_caught(monkeypatch, columns, sigma, cap):
+    def flat_ratio(model, points, frames):
+        proposal = frames.proposal._replace(log_prob=np.zeros(frames.proposal.log_prob.shape))
+        return WhitenedRegression(model, points, frames._replace(proposal=proposal))
+
+    monkeypatch.setattr(posterior, "WhitenedRegression", flat_ratio)
+    assert error(fit("y ~ a", sigma, cap), normal_answer(columns, cap), cap) > 2 * LIMIT
+
+
+def test_smooth_mean_with_weights():
+    y, w = DATA.wavy.to_numpy(), DATA.w.to_numpy()
+    unit = residual_sd(y, w=w)
+
+    def log_joint(levels, x):
+        values, log_prior = log_sigma(x, levels[:1], "a", unit)
+        features = cosine_features(np.concatenate([B, NEW.b]), levels[1], decay=2, centre_on=B)
+        scale = np.exp(x[:, -1:].clip(-12, 6)) * unit / np.sqrt(w.mean())
+        prior_sd = np.column_stack([np.full((len(x), 2), 3.0), np.tile(scale, features.shape[1])])
+        design = np.column_stack([LINEAR, features[:N]])
+        log_likelihood, drawn = integrate_mean(design, y, np.exp(values[:, :N]) / np.sqrt(w), prior_sd, RNG)
+        mean = drawn @ np.column_stack([np.ones(len(NEW)), NEW.a, features[N:]]).T
+        log_p = log_prior + half_cauchy_of_log(x[:, -1], 1.0) + log_likelihood
+        return log_p, np.column_stack([drawn[:, :2], values[:, N:], x[:, 1], mean])
+
+    levels = list(itertools.product(range(1, 4), repeat=2))
+    answer = solve(levels, np.sum(levels, 1) * np.log(0.7), lambda k: k[0] + 5, log_joint, size=15_000)
+    mean_prior = bh.AdaptiveSpline(levels=bh.Geometric(0.3, max_level=3), scale=bh.HalfCauchy(1.0), decay=2)
+    result = fit("wavy ~ a + s(b)", "s(a)", 3, weights="w", mean_prior=mean_prior)
+    assert error(result, answer, 3, result.mean(NEW)) < LIMIT
+
+
+def test_student_errors_with_bounded_coefficients():
+    y, bounds = DATA.heavy.to_numpy(), (-1.0, 1.5)  # the true slope, 2, is outside
+
+    def log_joint(levels, x):
+        values, log_prior = log_sigma(x, levels, "a", residual_sd(y))
+        beta, log_df = bounds[0] + np.diff(bounds) * stats.norm.cdf(x[:, -3:-1]), x[:, -1:]
+        rows = stats.t.logpdf(y, np.exp(log_df), beta @ LINEAR.T, np.exp(values[:, :N]))
+        log_prior += stats.norm.logpdf(x[:, -3:-1]).sum(1) + stats.norm.logpdf(log_df[:, 0], np.log(10), 1.25)
+        return log_prior + rows.sum(1), np.column_stack([beta, values[:, N:], x[:, 1], log_df])
+
+    answer = solve([(1,), (2,), (3,)], np.arange(3) * np.log(0.7), lambda k: k[0] + 7, log_joint)
+    with pytest.warns(bh.DataWarning, match="coefficient of a presses"):
+        result = fit("heavy ~ a", "s(a)", 3, errors="student", beta_prior=bh.Uniform(*bounds))
+    assert bounds[0] <= result.posterior.beta.min() and result.posterior.beta.max() <= bounds[1]
+    assert error(result, answer, 3, np.log(result.posterior.df.values)[..., None]) < LIMIT
+
+
+def test_with_no_data_the_sampler_returns_the_prior():
+    levels = bh.Poisson(2.0, max_level=5)
+    priors = [
+        (bh.AdaptiveSpline(levels=levels), (3, 2)),
+        (bh.LogSpline(coefficients=bh.Exponential(2.0), levels=levels), (5,)),
+        (bh.LogSpline(coefficients=bh.Dirichlet(0.8), levels=levels), (4,)),
+    ]
+    terms = tuple(prior.term(caps) for prior, caps in priors)
+    model = Regression(terms, LinearPrior(np.eye(1) / 2, np.ones(1)), FlooredExp(0.5))
+    nothing = np.zeros((1, 4))
+    features = tuple(np.zeros((len(caps), 4)) for _, caps in priors)
+    # A multiplier of zero keeps a heavy-tailed scale from overflowing where nothing is observed.
+    points = Points(
+        nothing, nothing, nothing[None], None, nothing[0], nothing[:0], features, (nothing[0],) * 3
+    )
+    backend = Backend.default()
+    frames, _ = backend.call(find_frames, model, points, np.zeros(3, int))
+    monitor = lambda draw: {"level": draw.coefficients.level}  # noqa: E731
+    draw, _ = sample_whitened(
+        WhitenedRegression(model, points, frames), monitor, Sampling(draws=4000), backend
+    )
+
+    def assert_same_law(sampled, exact):
+        edges = np.unique(np.quantile(exact, [0.1, 0.3, 0.5, 0.7, 0.9], method="lower"))
+        below = sampled[..., None] <= edges
+        p = np.mean(exact[:, None] <= edges, axis=0)
+        variance = (p * (1 - p) + 1e-4) * (1 / bh.samplers.diagnose(1.0 * below)[0] + 1 / len(exact))
+        assert np.max(np.abs(below.mean((0, 1)) - p) / np.sqrt(variance)) < LIMIT
+
+    rng = np.random.default_rng(0)
+    assert_same_law(draw.coefficients.linear[..., 0], rng.normal(2, 2, 50_000))
+    assert_same_law(
+        np.exp(draw.log_scale[..., 0]), stats.halfcauchy.rvs(scale=0.5, size=50_000, random_state=rng)
+    )
+    for i, term in enumerate(terms):
+        assert_same_law(
+            draw.coefficients.level[..., i],
+            rng.choice(len(term.axis_levels), 50_000, p=np.exp(term.log_level_prior)),
+        )
+        assert_same_law(draw.coefficients.smooth[i][..., 1], term.draw(rng, 6000)[2][:, 1])
+
+
+def test_vmapped_chains_match_threaded_chains(monkeypatch):
+    """The path that a GPU takes, run on the CPU."""
+    threaded = fit("y ~ a", "s(a)", 5, draws=700, target_ess=100)
+    vectorised = dataclasses.replace(Backend.default(), vectorise=True)
+    monkeypatch.setattr(Backend, "default", lambda *options: vectorised)
+    vmapped = fit("y ~ a", "s(a)", 5, draws=700, target_ess=100)
+    np.testing.assert_allclose(vmapped.posterior.beta[:, :50], threaded.posterior.beta[:, :50], rtol=1e-6)
+    assert error(vmapped, normal_answer("a", 5), 5) < LIMIT
