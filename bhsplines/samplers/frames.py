@@ -5,12 +5,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import block_diag, solve_triangular
+from jax.scipy.linalg import block_diag
 
 from bhsplines.arrays import Array, pytree, row
 from bhsplines.likelihoods import Coefficients, Parameters, Points, Regression
 from bhsplines.likelihoods.points import sum_chunks
 from bhsplines.samplers import expansion as ex
+from bhsplines.samplers.linalg import eigh, inverse_cholesky
 from bhsplines.samplers.pilot import Pilot, coefficient_jacobian, fit_pilot, prior_precision, split
 from bhsplines.samplers.reversible_jump import JumpProposal, Position, build_proposal
 from bhsplines.samplers.term_frames import TermFrame, log_posterior_table, scale_grid, term_frame
@@ -205,7 +206,7 @@ def _frames_of_term(
 def _inverse_root(precision: Array) -> Array:
     """R with R R' the inverse of `precision`, whose eigenvalues are first made positive."""
     scale = jax.lax.rsqrt(jnp.abs(jnp.diag(precision)))
-    values, vectors = jnp.linalg.eigh(precision * jnp.outer(scale, scale))
+    values, vectors = eigh(precision * jnp.outer(scale, scale))
     return scale[:, None] * (vectors * jax.lax.rsqrt(jnp.abs(values) + 1e-14)[None]) @ vectors.T
 
 
@@ -230,9 +231,8 @@ def _mixing(
     whitened = root @ marginal @ root
     for block in blocks:  # each term's own frame has already whitened its block
         whitened = whitened.at[block, block].set(jnp.eye(block.stop - block.start))
-    values, vectors = jnp.linalg.eigh(whitened)
+    values, vectors = eigh(whitened)
     whitened = (vectors * jnp.maximum(jnp.abs(values), 1e-4)[None]) @ vectors.T
     order = np.argsort(np.concatenate([np.arange(term.size) for term in model.terms]), kind="stable")
-    factor = jnp.linalg.cholesky(whitened[order][:, order])
     back = np.argsort(order)
-    return solve_triangular(factor.T, jnp.eye(len(order)), lower=False)[back][:, back]
+    return inverse_cholesky(whitened[order][:, order]).T[back][:, back]

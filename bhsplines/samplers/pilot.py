@@ -6,12 +6,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import block_diag, solve_triangular
+from jax.scipy.linalg import block_diag
 
 from bhsplines.arrays import Array
 from bhsplines.likelihoods import Parameters, Points, Regression
 from bhsplines.likelihoods.points import join_chunks, sum_chunks
 from bhsplines.samplers import expansion as ex
+from bhsplines.samplers.linalg import inverse_cholesky
 
 MAX_ITERATIONS = 100
 TOLERANCE = 0.01  # on the squared length of a Newton step, in posterior standard deviations
@@ -106,7 +107,7 @@ def fit_pilot(model: Regression, points: Points, level: Array) -> Pilot:
         gradient, curvature = sum_chunks(sums, (points, gradient, own))
         jacobian = coefficient_jacobian(model, unpack(x, log_scale))[np.argsort(order)]
         precision = jacobian.T @ curvature @ jacobian + prior_precision(model, unpack(x, log_scale))
-        root = solve_triangular(jnp.linalg.cholesky(precision), jnp.eye(len(x)), lower=True)
+        root = inverse_cholesky(precision)
         whitened = root @ (gradient @ jacobian + jax.grad(log_prior)(x, log_scale))
         step = _backtrack(lambda size: objective(x + size * (whitened @ root))[0], value, whitened @ whitened)
         x = jnp.where(step > 0, x + step * (whitened @ root), x)

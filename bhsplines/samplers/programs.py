@@ -23,7 +23,7 @@ import jax
 import numpy as np
 import platformdirs
 from jax.experimental import serialize_executable
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
 MAX_PROGRAMS = 64  # in memory
 MAX_BYTES = 500_000_000  # on disk
@@ -44,7 +44,7 @@ class Signature(NamedTuple):
 
     def sharding(self) -> Any:
         if len(self.devices) == 1:
-            return SingleDeviceSharding(self.devices[0])
+            return make_single_device_sharding(self.devices[0])
         return NamedSharding(Mesh(np.array(self.devices), ("lanes",)), PartitionSpec("lanes"))
 
 

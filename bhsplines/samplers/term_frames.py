@@ -10,6 +10,7 @@ import optax
 
 from bhsplines.arrays import Array
 from bhsplines.priors import Term
+from bhsplines.samplers.linalg import eigh
 
 SCALE_CELLS = 64
 SCALE_RANGE = (-6.0, 3.0)  # about the pilot's log-scale; local moves reach the rest
@@ -49,7 +50,7 @@ class TermFrame(NamedTuple):
 def term_frame(term: Term, level: Array, gram: Array, score: Array) -> TermFrame:
     """The frame at one level, for a log-likelihood score @ c - c @ gram @ c / 2 in the coefficients c."""
     jacobian = jax.jacfwd(term.coefficients)(jnp.zeros(term.size), level)
-    curvature, vectors = jnp.linalg.eigh(jacobian.T @ gram @ jacobian)
+    curvature, vectors = eigh(jacobian.T @ gram @ jacobian)
     frame = TermFrame(vectors, jnp.abs(curvature), score @ jacobian @ vectors, jnp.zeros(()))
     if term.is_linear:
         return frame
@@ -95,17 +96,23 @@ def _refine(logdensity: Callable[[Array], Array], frame: TermFrame) -> TermFrame
         mean, root = carry
         values, gradients = jax.vmap(jax.value_and_grad(logdensity))(mean[None] + z @ root.T)
         gradients = gradients @ root
-        curvature, vectors = jnp.linalg.eigh(-gradients.T @ z / len(z))
+        curvature, vectors = eigh(-gradients.T @ z / len(z))
         sd = jnp.clip(jnp.abs(curvature), 0.25, 1e6) ** -0.4  # a little short of a full step
         step = vectors @ (sd**2 * (gradients.mean(0) @ vectors))
         step /= jnp.maximum(1.0, jnp.max(jnp.abs(step)) / 2)
-        return (mean + root @ step, root @ (vectors * sd[None])), (values.mean(), mean, root)
+        return (mean + root @ step, root @ (vectors * sd[None])), (
+            values.mean(),
+            mean,
+            root,
+            jnp.log(sd).sum(),
+        )
 
     start = frame.vectors * jax.lax.rsqrt(frame.curvature + 1)[None]
-    _, (values, means, roots) = jax.lax.scan(improve, (mean, start), length=_MEAN_ITERATIONS)
-    bounds = values + jnp.linalg.slogdet(roots)[1] + 0.5 * size * np.log(2 * np.pi * np.e)
+    _, (values, means, roots, growth) = jax.lax.scan(improve, (mean, start), length=_MEAN_ITERATIONS)
+    log_dets = jnp.cumsum(growth) - growth - 0.5 * jnp.log1p(frame.curvature).sum()
+    bounds = values + log_dets + 0.5 * size * np.log(2 * np.pi * np.e)
     best = jnp.argmax(jnp.nan_to_num(bounds, nan=-jnp.inf))
-    variance, vectors = jnp.linalg.eigh(roots[best] @ roots[best].T)
+    variance, vectors = eigh(roots[best] @ roots[best].T)
     refined = TermFrame(vectors, 1 / variance - 1, means[best] @ vectors / variance, jnp.zeros(()))
     return refined._replace(correction=bounds[best] - refined.log_evidence(0.0))
 
