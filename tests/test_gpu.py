@@ -1,0 +1,49 @@
+"""A GPU gives the CPU's posterior, and the same draws from the same seed."""
+
+import jax
+import numpy as np
+import pytest
+
+import bhsplines as bh
+from benchmarks.cases import Case, probe_rows
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")]
+
+
+def quantities(fit):
+    return np.concatenate([fit.posterior.beta, np.log(fit.sigma(probe_rows())), fit.posterior.level], axis=2)
+
+
+def assert_same_posterior(a, b):
+    variance = sum(x.var((0, 1)) / bh.samplers.diagnose(x)[0] for x in (a, b))
+    assert np.max(np.abs(a.mean((0, 1)) - b.mean((0, 1))) / np.sqrt(variance + 1e-300)) < 4.5
+    np.testing.assert_allclose(a.std((0, 1))[:5], b.std((0, 1))[:5], rtol=0.12)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("compressed", 20_000),
+        Case("rows", 1_000, "te(x1, x2) + s(x3)", smooth_mean=True, errors="student"),
+        Case("gamma", 500, prior=bh.LogSpline(coefficients=bh.Gamma(2, 1))),
+    ],
+    ids=lambda case: case.title,
+)
+def test_regressions_agree_and_repeat(case):
+    cpu, gpu, again = (
+        quantities(bh.regress(case.formula, case.data(), **case.options, device=device, seed=seed))
+        for device, seed in (("cpu", 0), ("gpu", 1), ("gpu", 1))
+    )
+    assert_same_posterior(cpu, gpu)
+    np.testing.assert_array_equal(gpu, again)
+
+
+@pytest.mark.parametrize("precision", ["float64", "float32"])
+def test_batches_agree(precision):
+    case = Case("", 400)
+    frames = [case.data(seed)[: 390 + seed] for seed in range(6)]
+    cpu = bh.regress_many(case.formula, frames, **case.options, device="cpu")
+    gpu = bh.regress_many(case.formula, frames, **case.options, device="gpu", seed=1, precision=precision)
+    for a, b in zip(cpu, gpu, strict=True):
+        assert b.converged
+        assert_same_posterior(quantities(a), quantities(b))
