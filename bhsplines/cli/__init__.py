@@ -22,6 +22,8 @@ from bhsplines.errors import ConvergenceWarning, DataWarning, InputError
 COMMANDS = [
     "regress",
     "predict",
+    "drift",
+    "run",
     "prior",
     "distance",
 ]

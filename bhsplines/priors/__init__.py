@@ -6,6 +6,7 @@ from bhsplines.priors.levels import Fixed, Geometric, LevelLaw, NegativeBinomial
 from bhsplines.priors.linear import Box, LinearPrior
 from bhsplines.priors.links import Bounded, FlooredExp, Link, ShiftedExp
 from bhsplines.priors.protocol import NoiseSummary, Prior
+from bhsplines.priors.series import TruncatedSeries
 from bhsplines.priors.term import Term
 from bhsplines.priors.zhao import GaussianSpline, LogSpline
 
@@ -34,5 +35,6 @@ __all__ = [
     "Prior",
     "ShiftedExp",
     "Term",
+    "TruncatedSeries",
     "Uniform",
 ]

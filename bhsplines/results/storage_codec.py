@@ -23,6 +23,13 @@ from bhsplines.results.storage_frames import frame_from_parts, frame_to_parts
 KINDS = {
     "regression_fit": "bhsplines.results.regression:RegressionFit",
     "regression_draws": "bhsplines.results.regression:RegressionDraws",
+    "white_noise_fit": "bhsplines.results.series:WhiteNoiseFit",
+    "drift_fit": "bhsplines.results.drift:DriftFit",
+    "known_diffusion": "bhsplines.results.diffusion:KnownDiffusion",
+    "learnt_diffusion": "bhsplines.results.diffusion:LearntDiffusion",
+    "steps": "bhsplines.inputs.paths:Steps",
+    "grid": "bhsplines.likelihoods.lamperti:Grid",
+    "series_basis": "bhsplines.bases:SeriesBasis",
     "convergence": "bhsplines.results.convergence:Convergence",
     "curve": "bhsplines.results.curve:Curve",
     "predictor": "bhsplines.results.curve:Predictor",

@@ -1,0 +1,113 @@
+"""The posterior of a drift with points imputed between the observations."""
+
+import math
+
+import jax
+import numpy as np
+
+from bhsplines.likelihoods import Points, Regression
+from bhsplines.likelihoods.bridges import BridgedDiffusion, Intervals
+from bhsplines.models import series
+from bhsplines.models.drift_problem import DriftDraws, DriftProblem
+from bhsplines.models.sampling import Sampling, advance, sample_until_converged
+from bhsplines.models.smooths import SmoothTerm
+from bhsplines.models.standardise import INTERCEPT_SD, resolution_floor
+from bhsplines.priors import AdaptiveSpline, FlooredExp, LinearPrior, Prior
+from bhsplines.results.curve import Curve
+from bhsplines.results.diffusion import KnownDiffusion, LearntDiffusion
+from bhsplines.samplers import Backend, Chains, Tuning
+from bhsplines.samplers.bridge_pilot import fit_bridge_pilot
+from bhsplines.samplers.bridges import BridgeSweep
+from bhsplines.samplers.frames import Draw
+from bhsplines.samplers.sweep import choose_tuning
+
+WARM_UP = 120
+RAMP_SD = 3.0  # of the change over one sd of x beyond `bounds`, in drift sizes or in log sigma
+
+
+def first_terms(problem: DriftProblem) -> tuple[SmoothTerm, ...]:
+    """The drift's term and, if the diffusion is a learnt spline, its term."""
+    priors: dict[str, Prior] = {"drift": problem.prior}
+    if problem.known is None and not problem.is_constant:
+        priors["diffusion"] = AdaptiveSpline()
+    return tuple(
+        series.smooth_term(label, prior, problem.to_unit, *prior.first_caps(1, 0))
+        for label, prior in priors.items()
+    )
+
+
+def build_diffusion(
+    problem: DriftProblem, smooths: tuple[SmoothTerm, ...], substeps: int
+) -> BridgedDiffusion:
+    """The joint density of the steps and their bridges."""
+    grid, to_unit, (start, increment, duration, _) = problem.grid, problem.to_unit, problem.steps
+    x, terms = grid.middles, tuple(smooth.term() for smooth in smooths)
+    # Bridges cross the user's bounds. Out there the functions go on as straight lines of learnt slope.
+    ramps = np.maximum([to_unit.lower - x, x - to_unit.upper], 0) / (start + increment).std()
+    ramps = ramps[: 2 * bool(ramps.any())]
+    sds = [RAMP_SD] * len(ramps)
+    if problem.known is not None:
+        sigma_linear, unit, floor = ramps[:0], problem.known(x)[0, 0], 0.0
+    else:
+        sigma_linear = np.vstack([np.ones_like(x), ramps[: 0 if problem.is_constant else None]])
+        sds += [INTERCEPT_SD] + [RAMP_SD] * (len(sigma_linear) - 1)
+        unit = np.full(len(x), math.sqrt(np.mean(increment**2 / duration)))
+        floor = resolution_floor(increment, math.sqrt(np.mean(increment**2)))
+    cells = Points(
+        y=np.zeros((1, len(x))),
+        weight=np.zeros((1, len(x))),
+        mean_linear=problem.drift_size * ramps[:, None],
+        reach=None,
+        count=np.zeros(len(x)),
+        sigma_linear=sigma_linear,
+        features=tuple(term.basis.features(to_unit(x)[:, None]) for term in terms),
+        by=(None,) * len(terms),
+    )
+    linear_prior = LinearPrior(np.diag(1 / np.array(sds, float)), np.zeros(len(sds)))
+    model = Regression(terms, linear_prior, FlooredExp(floor), mean_terms=1)
+    intervals = Intervals.of(grid, start, increment, duration)
+    return BridgedDiffusion(model, cells, np.diff(grid.edges), unit, intervals, substeps, grid.periodic)
+
+
+def sample_bridged(problem: DriftProblem, substeps: int, settings: Sampling, backend: Backend) -> DriftDraws:
+    """Find the frames, raising default caps until they do not bind; warm up; sample."""
+    smooths = first_terms(problem)
+    settings.draw_range(sum(smooth.caps[0] for smooth in smooths))
+    while True:
+        diffusion = build_diffusion(problem, smooths, substeps)
+        target, probabilities = fit_bridge_pilot(diffusion, backend)
+        laws = zip(smooths, diffusion.model.terms, probabilities, strict=True)
+        grown = tuple(smooth.grown(term.axis_levels, law) for smooth, term, law in laws)
+        if all(new is old for new, old in zip(grown, smooths, strict=True)):
+            break
+        smooths = grown
+
+    def curves(draw: Draw) -> list[Curve]:
+        _, coefficients, level = draw.coefficients
+        return [
+            smooths[i].curve(term, level[..., i], draw.log_scale[..., i], coefficients[i])
+            for i, term in enumerate(diffusion.model.terms)
+        ]
+
+    def functions(draw: Draw) -> tuple[Curve, KnownDiffusion | LearntDiffusion]:
+        drift, *rest = curves(draw)
+        intercept = draw.coefficients.linear[..., len(diffusion.cells.mean_linear) :][..., :1]
+        link, unit = diffusion.model.link, float(diffusion.sigma_unit[0])
+        return drift, problem.known or LearntDiffusion(intercept, rest[0] if rest else None, link, unit)
+
+    warm_up = Tuning()
+    chains = Chains(
+        BridgeSweep(target, warm_up), settings.chains, np.random.SeedSequence(settings.seed), backend
+    )
+    with settings.progress_bar() as bar:
+        rates = jax.tree.map(
+            lambda rate: rate[:, WARM_UP // 4 :], advance(chains, WARM_UP, bar, "warm-up")[1]
+        )
+        chains.kernel = BridgeSweep(target, choose_tuning(warm_up, chains.states.sweep, rates, len(smooths)))
+        draw, convergence = sample_until_converged(
+            lambda draws: advance(chains, draws, bar, "sampling")[0],
+            lambda draw: problem.monitor(*functions(draw)),
+            settings,
+            target.size,
+        )
+    return DriftDraws(*functions(draw), convergence, series.cap_notes(smooths, curves(draw)))

@@ -1,0 +1,108 @@
+"""The pilot of the bridge sampler: stochastic EM, with a Newton step for each set of bridges."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bhsplines.arrays import Array
+from bhsplines.likelihoods.bridges import BridgedDiffusion
+from bhsplines.samplers import bridge_frames as frames
+from bhsplines.samplers.backend import Backend
+from bhsplines.samplers.bridge_frames import Expansion, LevelTable, Lift
+from bhsplines.samplers.bridges import GivenBridges, refresh_bridges
+
+MAX_ITERATIONS = 60
+AVERAGED = 5  # the last iterations, whose steps shrink so that the bridges' noise averages out
+REFRESHES = 3  # of the bridges in one iteration
+
+
+class BridgePilot(NamedTuple):
+    point: Array
+    gram: Array
+    level: Array
+    log_scale: Array
+    bridges: Array
+
+
+class _Report(NamedTuple):
+    expansion: Expansion
+    tables: tuple[LevelTable, ...]
+    level_probabilities: tuple[Array, ...]
+    step: Array  # the whole Newton step
+    share: Array  # how much of it the likelihood bore out
+
+
+def fit_bridge_pilot(
+    diffusion: BridgedDiffusion, backend: Backend
+) -> tuple[GivenBridges, tuple[np.ndarray, ...]]:
+    """The target with its frames, on the device, and each term's approximate level probabilities."""
+    model = diffusion.model
+    size = len(model.linear_prior.target) + sum(term.size for term in model.terms)
+    with backend.scope():
+        log_scale = np.array(
+            [term.scale.typical_log_scale() for term in model.terms if term.scale is not None]
+        )
+    pilot = BridgePilot(
+        np.zeros(size),
+        np.zeros((size, size)),
+        np.array([len(term.axis_levels) - 1 for term in model.terms]),
+        log_scale,
+        np.zeros((diffusion.substeps - 1, len(diffusion.intervals.start))),
+    )
+    diffusion, lift = backend.put((diffusion, tuple(frames.lift_of(term) for term in model.terms)))
+
+    previous, turns = np.zeros(size), 0
+    for iteration in range(MAX_ITERATIONS):
+        pilot, report = backend.call(_iterate, diffusion, lift, pilot, iteration, 1.0)
+        step, gram, share = jax.device_get((report.step, report.expansion.gram, report.share))
+        # On the way, whole steps keep their direction. Once there, they are the bridges' noise.
+        length = step @ gram @ step
+        turns += bool(share == 1 and (step @ gram @ previous < 0.2 * length or length < 0.1))
+        previous = step
+        if turns > 3:
+            break
+    for count in range(2, AVERAGED + 2):
+        pilot, report = backend.call(_iterate, diffusion, lift, pilot, MAX_ITERATIONS + count, 1 / count)
+    target = GivenBridges(diffusion, lift, report.expansion, report.tables, pilot.bridges)
+    return target, jax.device_get(report.level_probabilities)
+
+
+def _iterate(
+    diffusion: BridgedDiffusion, lift: Lift, pilot: BridgePilot, iteration: Array, gain: Array
+) -> tuple[BridgePilot, _Report]:
+    """Refresh the bridges, expand about the pilot, and move it by `gain` towards the best frame's mean."""
+    model, point = diffusion.model, pilot.point
+    tables = diffusion.tables(frames.coefficients_at(model, point))[0]
+    bridges, _ = jax.lax.scan(
+        lambda bridges, key: (refresh_bridges(key, diffusion, tables, bridges), None),
+        pilot.bridges,
+        jax.random.split(jax.random.key(iteration, impl="threefry2x32"), REFRESHES),
+    )
+
+    def log_likelihood(x: Array) -> Array:
+        return frames.log_likelihood_at(x, diffusion, bridges)
+
+    (value, gradient), differential = jax.linearize(jax.value_and_grad(log_likelihood), point)
+    curvature = -jax.lax.map(lambda direction: differential(direction)[1], jnp.eye(len(point)))
+    gram = frames.positive_gram(model, curvature, pilot.log_scale)
+    gram = pilot.gram + gain * (gram - pilot.gram)
+    expansion = Expansion(point, gram, gradient + gram @ point)
+
+    by_level = frames.level_tables(model, lift, gram, pilot.level, pilot.log_scale)
+    laws = [jax.nn.softmax(table.log_posterior(expansion.score), axis=None) for table in by_level]
+    level = jnp.stack([jnp.sum(law.sum(1).cumsum()[:-1] < 0.5) for law in laws])
+    log_scale = jnp.stack([law.sum(0) @ table.log_scales for law, table in zip(laws, by_level, strict=True)])
+    frame = frames.frame_at(model, lift, expansion, level, log_scale)
+    step = frame.lift @ frame.place(jnp.zeros_like(point))[0] - point
+
+    def halve(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        share = carry[0] / 2
+        bend = share**2 * step @ gram @ step / 2
+        return share, log_likelihood(point + share * step) > value + share * gradient @ step - 1.5 * bend - 1
+
+    share, found = jax.lax.while_loop(lambda carry: ~carry[1] & (carry[0] > 1e-6), halve, (2.0, False))
+    moved = jnp.where(found, point + gain * share * step, point)
+    report = _Report(expansion, by_level, tuple(law.sum(1) for law in laws), step, share)
+    return BridgePilot(moved, gram, level, log_scale, bridges), report
