@@ -12,6 +12,7 @@ _EXPORTS = {
     "bases": ["bspline", "bspline_basis", "series_basis", "tensor_basis", "tensor_spline"],
     "batch.engine": ["FailedFit"],
     "batch.many": ["regress_many"],
+    "batch.runner": ["RunReport", "run_config"],
     "errors": ["ConvergenceWarning", "DataWarning", "InputError"],
     "inputs": ["ReadOptions"],
     "models.drift": ["drift"],

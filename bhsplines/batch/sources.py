@@ -1,0 +1,122 @@
+"""The data sets of a run: files, the groups of one table, or the replicates of a grid."""
+
+import glob
+import hashlib
+import os
+import stat
+from collections import Counter
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bhsplines.batch import arguments
+from bhsplines.batch.config import Config
+from bhsplines.errors import DataWarning, InputError, warn
+from bhsplines.inputs.cells import Role
+from bhsplines.inputs.names import listing
+from bhsplines.inputs.table import Table, load
+
+
+class Source(NamedTuple):
+    """Data sets by name, in the order of the output."""
+
+    digests: dict[str, str]  # each changes when the data set does
+    content: Callable[[str], Any]  # a path, a data frame or a `Replicate`, made when it is wanted
+
+
+def find_source(config: Config, results: Collection[Path]) -> Source:
+    """The config's data sets. A pattern never matches `results`, or what is inside them."""
+    if config.grid is not None:
+        replicates = {replicate.name: replicate for replicate in config.grid}
+        return Source(dict.fromkeys(replicates, ""), replicates.__getitem__)
+    files = _matches(config, {path.resolve() for path in results})
+    if config.group_by:
+        if len(files) > 1:
+            raise InputError(f"`group_by` splits one table, but `data` matches {listing(files)}.")
+        return _groups(config, config.folder / files[0])
+    stems = Counter(Path(file).stem for file in files)
+    paths = {Path(file).stem if stems[Path(file).stem] == 1 else file: config.folder / file for file in files}
+    if len(paths) < len(files):
+        raise InputError(
+            "A file's name, with its extension, is the stem of another file. Rename one of them."
+        )
+    return Source({name: file_digest(path) for name, path in paths.items()}, paths.__getitem__)
+
+
+def file_digest(path: Path) -> str:
+    """The SHA-256 of a file; empty if it cannot be read, which its fit will report."""
+    try:
+        with path.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+    except OSError:
+        return ""
+
+
+def _matches(config: Config, results: set[Path]) -> list[str]:
+    """The files that the patterns match, relative to the config unless the pattern is absolute."""
+
+    def is_data(name: str) -> bool:
+        path = Path(os.path.realpath(config.folder / name))
+        try:
+            return results.isdisjoint([path, *path.parents]) and stat.S_ISREG(path.stat().st_mode)
+        except OSError:  # such as a broken link, which is reported as a failure
+            return True
+
+    files: set[str] = set()
+    for pattern in map(os.path.expanduser, config.patterns):
+        found = [pattern]  # the name of a file may hold brackets
+        if not os.path.lexists(config.folder / pattern):  # Path.glob takes no absolute pattern
+            found = glob.glob(pattern, root_dir=config.folder, recursive=True)  # noqa: PTH207
+        if not (found := list(filter(is_data, found))):
+            raise InputError(
+                f"data = {pattern!r} matches no file. It is relative to the config's folder, "
+                f'{config.folder}, and names files, as "stores/*.csv" does.'
+            )
+        files.update(Path(name).as_posix() for name in found)
+    return sorted(files)
+
+
+def _groups(config: Config, path: Path) -> Source:
+    used = arguments.columns(config.model, config.arguments)
+    if both := [name for name in config.group_by if name in used]:
+        raise InputError(f"The model uses {both[0]!r}, which is constant in each group of `group_by`.")
+    roles: dict[str, Role] = dict.fromkeys(config.group_by, "text")
+    table = load(path, used | roles, config.arguments.get("read"))
+    # On the file's own line numbers, a message about a group's row points at the right place.
+    table = table._replace(labels=pd.Index(table.rows.labels))
+    advice = ' Each row needs its group. If "NA" is a name, set na_values = [] under [read].'
+    keys = Table({name: table.columns[name] for name in roles}, table.labels, table.rows)
+    keys = keys.complete(config.arguments.get("missing", "raise"), advice)
+    if dropped := len(table.labels) - len(keys.labels):
+        warn(f"{dropped:,} rows with no group were dropped.", DataWarning)
+    if not len(keys.labels):
+        raise InputError(f"{path.name} has no rows.")
+    frame = table.frame().loc[keys.labels, list(used)]
+    hashes = pd.util.hash_pandas_object(frame, index=False).to_numpy()
+
+    indices = keys.frame().groupby(list(roles), observed=True, sort=False).indices
+    rows = {_group_name(key): at for key, at in sorted(indices.items(), key=lambda group: group[1][0])}
+    if len(rows) < len(indices):
+        raise InputError("Two groups have one name, since '/' joins their columns. Make one column of names.")
+
+    def group(name: str) -> pd.DataFrame:
+        part = frame.iloc[rows[name]]
+        # Other groups' categories must not reach this group's fit.
+        return part.assign(
+            **{c: part[c].cat.remove_unused_categories() for c in part.select_dtypes("category")}
+        )
+
+    return Source(
+        {name: hashlib.sha256(hashes[at].tobytes()).hexdigest() for name, at in rows.items()}, group
+    )
+
+
+def _group_name(key: Any) -> str:
+    parts = key if isinstance(key, tuple) else [key]
+    # Whole numbers become floats when a cell of their column is missing.
+    return "/".join(
+        str(int(p) if isinstance(p, float | np.floating) and p.is_integer() else p) for p in parts
+    )
