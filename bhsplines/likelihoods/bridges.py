@@ -1,13 +1,12 @@
 """The joint density of a diffusion's observations and of the points imputed between them.
 
-An imputed point is the straight line between two observations in Lamperti's coordinate, plus a bridge.
-The bridges' own law is Brownian whatever sigma is, so they do not pin a learnt sigma down as the path
-itself would (Roberts and Stramer 2001).
+The points between two observations are held as innovations: in Lamperti's coordinate, they are the
+bridge of a linear drift that fits the interval, driven by standard normal noise. So they pin down neither
+a learnt sigma, as the path itself would (Roberts and Stramer 2001), nor a strong pull to the mean.
 """
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -15,6 +14,8 @@ from bhsplines.arrays import Array, pytree, static
 from bhsplines.likelihoods.lamperti import Grid, Lamperti
 from bhsplines.likelihoods.points import Points, bucket
 from bhsplines.likelihoods.regression import Coefficients, Regression
+
+GUIDE_REACH = 0.5  # the drift is linearised over this many of an interval's Brownian sds either way
 
 
 class Intervals(NamedTuple):
@@ -40,7 +41,7 @@ class Intervals(NamedTuple):
 class BridgedDiffusion:
     """dX = b dt + sigma dW, where b is a regression's mean and sigma its sigma times `sigma_unit`.
 
-    Bridges are arrays (substeps - 1, interval): Brownian bridges on [0, 1] at the inner times.
+    Bridges are arrays (substeps - 1, interval): innovations that are close to N(0, 1).
     """
 
     model: Regression
@@ -57,25 +58,37 @@ class BridgedDiffusion:
         sigma = self.sigma_unit * self.model.link.variance(eta) ** 0.5
         return Lamperti.of(self.widths, drift[0], sigma, self.periodic), sigma
 
-    def log_weights(self, tables: Lamperti, bridges: Array) -> Array:
-        """Each interval's log-density of its path in Y, over that of its bridge, up to a constant."""
+    def path(self, tables: Lamperti, bridges: Array) -> tuple[Array, Array]:
+        """Y at the observed and imputed times (substeps + 1, interval), and each interval's log-Jacobian."""
         m, (start, end, duration, *_) = self.substeps, self.intervals
-        first, last = tables.transform(start)[None], tables.transform(end)[None]
-        bridges = jnp.pad(bridges, ((1, 1), (0, 0)))
-        y = first + (np.arange(m + 1) / m)[:, None] * (last - first) + jnp.sqrt(duration)[None] * bridges
-        h = duration[None] / m
+        first, last, h = tables.transform(start)[None], tables.transform(end)[None], duration[None] / m
+        middle, reach = (first + last) / 2, jnp.sqrt(duration)[None] * GUIDE_REACH
+        below, above = tables.drift(middle - reach), tables.drift(middle + reach)
+        slope, inner = (above - below) / (2 * reach), np.arange(1, m)[:, None]
+        # The bridge of this linear drift has a tridiagonal precision, whose eigenvectors are sines. The
+        # fractions in `square` are Pade forms of its hyperbolic functions.
+        sines, offsets = np.sqrt(2 / m) * np.sin(np.pi * inner * inner.T / m), inner / m - 0.5
+        square = (slope * h) ** 2
+        stiffness = 4 * np.sin(np.pi * inner / (2 * m)) ** 2 + square * (1 + square / 12)
+        line_drift = sines.sum(1, keepdims=True) * (above + below) / 2 + sines @ offsets * slope * (
+            last - first
+        )
+        pull, variance = (
+            slope * h**2 * (1 + square / 12) * line_drift / stiffness,
+            (1 + square / 6) / stiffness,
+        )
+        between = middle + offsets * (last - first) + sines @ (jnp.sqrt(h * variance) * bridges - pull)
+        return jnp.concatenate([first, between, last]), 0.5 * jnp.log(variance).sum(0)
+
+    def log_weights(self, tables: Lamperti, bridges: Array) -> Array:
+        """Each interval's log-density of its end and its bridge in Y, less that of N(0, I), up to a constant."""
+        (y, log_jacobian), h = self.path(tables, bridges), self.intervals.duration[None] / self.substeps
         mean, variance = tables.transition(y[:-1], h)
-        squares = (y[1:] - y[:-1] - mean) ** 2 / variance - m * (bridges[1:] - bridges[:-1]) ** 2
-        return -0.5 * jnp.sum(squares + jnp.log(variance / h), axis=0)
+        of_path = jnp.sum((y[1:] - y[:-1] - mean) ** 2 / variance + jnp.log(variance / h), axis=0)
+        return log_jacobian - 0.5 * (of_path - jnp.sum(bridges**2, axis=0))
 
     def log_likelihood(self, coefficients: Coefficients, bridges: Array) -> Array:
         """log p(observations, bridges | coefficients), up to what does not depend on the coefficients."""
         tables, sigma = self.tables(coefficients)
         jacobian = self.intervals.arrivals @ jnp.log(sigma / self.sigma_unit)
         return self.intervals.weight @ self.log_weights(tables, bridges) - jacobian
-
-    def draw_bridges(self, rng_key: Array) -> Array:
-        """Independent Brownian bridges."""
-        times = np.arange(1, self.substeps) / self.substeps
-        root = np.linalg.cholesky(np.minimum.outer(times, times) - np.outer(times, times))
-        return root @ jax.random.normal(rng_key, (self.substeps - 1, len(self.intervals.start)))

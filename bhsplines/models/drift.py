@@ -1,12 +1,11 @@
 """The drift and the diffusion of a process that is observed at discrete times."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from bhsplines import checks
-from bhsplines.errors import DataWarning
+from bhsplines.errors import DataWarning, warn
 from bhsplines.inputs import ReadOptions
 from bhsplines.inputs.limits import check_limit
 from bhsplines.inputs.paths import read_paths
@@ -121,7 +120,7 @@ def drift(
             f"bias is about {bias:.1f} posterior sds. A larger `substeps` is slower and more accurate."
         )
     for caution in cautions:
-        warnings.warn(caution, DataWarning, stacklevel=2)
+        warn(caution, DataWarning)
     warn_unless_converged(result.convergence, settings)
     return DriftFit(
         convergence=result.convergence,

@@ -9,7 +9,7 @@ from bhsplines.likelihoods import Points, Regression
 from bhsplines.likelihoods.bridges import BridgedDiffusion, Intervals
 from bhsplines.models import series
 from bhsplines.models.drift_problem import DriftDraws, DriftProblem
-from bhsplines.models.sampling import Sampling, advance, sample_until_converged
+from bhsplines.models.sampling import CAREFUL, LONG_WARM_UP, Sampling, advance, sample_until_converged
 from bhsplines.models.smooths import SmoothTerm
 from bhsplines.models.standardise import INTERCEPT_SD, resolution_floor
 from bhsplines.priors import AdaptiveSpline, FlooredExp, LinearPrior, Prior
@@ -21,7 +21,9 @@ from bhsplines.samplers.bridges import BridgeSweep
 from bhsplines.samplers.frames import Draw
 from bhsplines.samplers.sweep import choose_tuning
 
-WARM_UP = 120
+WARM_UP = 100
+GOOD_FRAMES = 0.6  # the acceptance rate of independent proposals
+SHORT_STEP = 0.8
 RAMP_SD = 3.0  # of the change over one sd of x beyond `bounds`, in drift sizes or in log sigma
 
 
@@ -95,19 +97,24 @@ def sample_bridged(problem: DriftProblem, substeps: int, settings: Sampling, bac
         link, unit = diffusion.model.link, float(diffusion.sigma_unit[0])
         return drift, problem.known or LearntDiffusion(intercept, rest[0] if rest else None, link, unit)
 
-    warm_up = Tuning()
-    chains = Chains(
-        BridgeSweep(target, warm_up), settings.chains, np.random.SeedSequence(settings.seed), backend
-    )
+    seed = np.random.SeedSequence(settings.seed)
+    chains = Chains(BridgeSweep(target, Tuning()), settings.chains, seed, backend)
+
+    def warm_up(tuning: Tuning, length: int) -> None:
+        chains.kernel = BridgeSweep(target, tuning)
+        rates = jax.tree.map(lambda rate: rate[:, length // 4 :], advance(chains, length, bar, "warm-up")[1])
+        tuning = choose_tuning(tuning, chains.states.sweep, rates, len(smooths))
+        if rates.fresh.mean() < GOOD_FRAMES:  # one long step sticks wherever the tails are heavy
+            tuning = tuning._replace(step_size=min(tuning.step_size, SHORT_STEP), fresh_moves=0)
+        chains.kernel = BridgeSweep(target, tuning)
+
     with settings.progress_bar() as bar:
-        rates = jax.tree.map(
-            lambda rate: rate[:, WARM_UP // 4 :], advance(chains, WARM_UP, bar, "warm-up")[1]
-        )
-        chains.kernel = BridgeSweep(target, choose_tuning(warm_up, chains.states.sweep, rates, len(smooths)))
+        warm_up(Tuning(), WARM_UP)
         draw, convergence = sample_until_converged(
             lambda draws: advance(chains, draws, bar, "sampling")[0],
             lambda draw: problem.monitor(*functions(draw)),
             settings,
             target.size,
+            lambda: warm_up(CAREFUL, LONG_WARM_UP),
         )
     return DriftDraws(*functions(draw), convergence, series.cap_notes(smooths, curves(draw)))

@@ -4,6 +4,7 @@ The expansion is in the parameters of each term's top level, linear parameters f
 are lifted there: exactly for a series, and by least squares for splines.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -104,12 +105,25 @@ def frame_at(model: Regression, lift: Lift, expansion: Expansion, level: Array, 
     return Frame(root, solve_triangular(root, expansion.score @ matrix, lower=True), matrix)
 
 
-def positive_gram(model: Regression, curvature: Array, log_scale: Array) -> Array:
-    """`curvature` with its negative eigenvalues turned round, on a scale where the parameters are alike."""
-    unit = jnp.sqrt(jnp.abs(jnp.diag(curvature)) + _prior_precision(model, log_scale))
-    values, vectors = jnp.linalg.eigh(curvature / jnp.outer(unit, unit))
-    vectors *= unit[:, None]
-    return (vectors * jnp.abs(values)[None]) @ vectors.T
+def secant_gram(
+    model: Regression,
+    gradient_fn: Callable[[Array], Array],
+    point: Array,
+    gram: Array,
+    log_scale: Array,
+    reach: Array,
+) -> tuple[Array, Array]:
+    """The gradient at `point`, and a positive curvature from gradients `reach` posterior sds away.
+
+    That averages the curvature over the posterior's spread, and steps over the kinks of the tables.
+    """
+    root = jnp.linalg.cholesky(gram + jnp.diag(_prior_precision(model, log_scale)))
+    steps = reach * solve_triangular(root, jnp.eye(len(root)), lower=True)
+    gradients = jax.lax.map(gradient_fn, point[None] + jnp.concatenate([steps, -steps, 0 * steps[:1]]))
+    whitened = jnp.nan_to_num((gradients[len(root) : -1] - gradients[: len(root)]) @ steps.T / (2 * reach**2))
+    values, vectors = jnp.linalg.eigh(whitened)  # of its symmetric part
+    vectors = root @ vectors
+    return gradients[-1], (vectors * jnp.abs(values)[None]) @ vectors.T
 
 
 def level_tables(

@@ -15,6 +15,7 @@ from bhsplines.samplers.bridges import GivenBridges, refresh_bridges
 
 MAX_ITERATIONS = 60
 AVERAGED = 5  # the last iterations, whose steps shrink so that the bridges' noise averages out
+FIRST_REACH = 1e-3  # of the first secants, in prior sds: no posterior is known yet
 REFRESHES = 3  # of the bridges in one iteration
 
 
@@ -84,9 +85,10 @@ def _iterate(
     def log_likelihood(x: Array) -> Array:
         return frames.log_likelihood_at(x, diffusion, bridges)
 
-    (value, gradient), differential = jax.linearize(jax.value_and_grad(log_likelihood), point)
-    curvature = -jax.lax.map(lambda direction: differential(direction)[1], jnp.eye(len(point)))
-    gram = frames.positive_gram(model, curvature, pilot.log_scale)
+    reach = jnp.where(iteration == 0, FIRST_REACH, 1.0)
+    gradient, gram = frames.secant_gram(
+        model, jax.grad(log_likelihood), point, pilot.gram, pilot.log_scale, reach
+    )
     gram = pilot.gram + gain * (gram - pilot.gram)
     expansion = Expansion(point, gram, gradient + gram @ point)
 
@@ -96,6 +98,8 @@ def _iterate(
     log_scale = jnp.stack([law.sum(0) @ table.log_scales for law, table in zip(laws, by_level, strict=True)])
     frame = frames.frame_at(model, lift, expansion, level, log_scale)
     step = frame.lift @ frame.place(jnp.zeros_like(point))[0] - point
+
+    value = log_likelihood(point)
 
     def halve(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         share = carry[0] / 2

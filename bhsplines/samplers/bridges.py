@@ -37,12 +37,12 @@ LOCAL_MEMORY = 0.95
 def refresh_bridges(rng_key: Array, diffusion: BridgedDiffusion, tables: Lamperti, bridges: Array) -> Array:
     """One Metropolis step for each interval's bridge.
 
-    The proposal, memory x old + sqrt(1 - memory^2) x fresh, preserves the Brownian bridge's law.
+    The proposal, memory x old + sqrt(1 - memory^2) x fresh, preserves N(0, I).
     """
     fresh_key, uniform_key = jax.random.split(rng_key)
     choice, threshold = jax.random.uniform(uniform_key, (2, bridges.shape[1]))
     memory = jnp.where(choice < LOCAL_SHARE, LOCAL_MEMORY, 0.0)[None]
-    proposed = memory * bridges + jnp.sqrt(1 - memory**2) * diffusion.draw_bridges(fresh_key)
+    proposed = memory * bridges + jnp.sqrt(1 - memory**2) * jax.random.normal(fresh_key, bridges.shape)
     new, old = jax.lax.map(lambda b: diffusion.log_weights(tables, b), jnp.stack([proposed, bridges]))
     return jnp.where((threshold < jnp.exp(new - old))[None], proposed, bridges)
 
