@@ -269,3 +269,22 @@ def test_every_example_runs(config):
     assert not report.failures and not report.unconverged
     assert table("summary")["dataset"].nunique() == report.total > 1
     assert Path("out/study.png").exists() == bool(grid)
+
+
+def test_a_drift_with_a_written_diffusion_equals_the_python_fit():
+    nino = bh.datasets.nino12()
+    nino.to_csv("in/nino.csv", index=False)
+    Path("run.toml").write_text(
+        'model = "drift"\ndata = "in/*.csv"\nx = "x"\nt = "t"\n'
+        'diffusion = "sqrt(2 + x ** 2 / 9)"\nsubsteps = 1'
+    )
+    assert main(RUN) == 0
+    fit = bh.drift(
+        nino["x"],
+        nino["t"],
+        diffusion=lambda x: np.sqrt(2 + x**2 / 9),
+        substeps=1,
+        seed=dataset_seed(0, "nino"),
+    )
+    assert list(table("summary")["coefficient"]) == list(fit.summary().index)
+    np.testing.assert_allclose(table("summary")["mean"], fit.summary()["mean"], rtol=1e-6)

@@ -1,5 +1,6 @@
 """Where the jobs of a run are fitted: in this process, or in chunks on the workers of a Dask cluster."""
 
+import asyncio
 import contextlib
 import importlib.metadata
 import itertools
@@ -22,6 +23,7 @@ from bhsplines.samplers.backend import find_devices
 MOST = {"workers": 1024, "chunk": 4 * MAX_BATCH_SIZE}
 CPU_CHUNK, GPU_CHUNK, SAVED_CHUNK = 16, 2048, 64  # the most data sets in a task, by default
 TASKS_AHEAD = 16  # besides two for each thread, so that an adaptive cluster sees work waiting
+STOP_SECONDS = 1.0  # for a local worker to close before it is killed; it holds nothing to lose
 _PACKAGES = ("jax", "jaxlib", "blackjax", "numpy", "scipy", "pandas")
 
 Outcomes = Generator[tuple[str, Outcome], None, None]
@@ -112,6 +114,12 @@ class OnDask:
             yield worker | {"scheduler": address, "workers": count, "chunk": self.chunk}
 
     def fit(self, jobs: Iterable[Job]) -> Outcomes:
+        try:
+            yield from self._in_chunks(jobs)
+        except (self.dask.CancelledError, self.dask.client.ClosedClientError, OSError) as error:
+            raise InputError(f"The cluster was lost ({error}). Run the command again to resume.") from None
+
+    def _in_chunks(self, jobs: Iterable[Job]) -> Outcomes:
         remaining, alone = iter(jobs), deque[Job]()
         running: dict[Any, list[Job]] = {}
         finished = self.dask.as_completed(loop=self.client.loop)
@@ -138,8 +146,6 @@ class OnDask:
                             chunk[0].name,
                             Outcome({}, "Each worker that tried it died, perhaps out of memory."),
                         )
-                except self.dask.client.FutureCancelledError:
-                    raise InputError("The scheduler was lost. Run the command again to resume.") from None
 
 
 class _Chunk:
@@ -152,11 +158,12 @@ class _Chunk:
         return list(OneHost(self.total, self.options).fit(self.jobs))
 
 
-def local_cluster(workers: int | None) -> Any:
+@contextlib.contextmanager
+def local_cluster(workers: int | None) -> Iterator[Any]:
     """Worker processes that take one task at a time, and can be reached from this machine alone."""
     from distributed import LocalCluster
 
-    return LocalCluster(
+    with LocalCluster(
         n_workers=workers,
         threads_per_worker=1,
         processes=True,
@@ -166,4 +173,14 @@ def local_cluster(workers: int | None) -> Any:
         scheduler_kwargs={"dashboard": False},
         memory_limit=None,  # a worker that Dask paused would wait for ever: it has nothing to spill
         silence_logs=logging.ERROR,
-    )
+        # A terminal sends Ctrl-C to the workers too, and each would print a traceback.
+        preload=["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
+    ) as cluster:
+
+        async def stop_workers() -> None:
+            await asyncio.gather(*(nanny.close(timeout=STOP_SECONDS) for nanny in cluster.workers.values()))
+
+        try:
+            yield cluster
+        finally:
+            cluster.sync(stop_workers)

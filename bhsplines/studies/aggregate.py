@@ -88,6 +88,9 @@ def plot(study: pd.DataFrame, axes: Sequence[str], score: str) -> "Figure":
                 label=style.inert(prior),
             )
         ax.set(xscale="log", yscale="log" if score in ERROR_POWERS or score.startswith("rmse") else "linear")
+        ax.set_xticks(sizes := cell["n"].unique(), [f"{n:,}" for n in sizes])
+        ax.tick_params("x", which="minor", bottom=False, labelbottom=False)
+        ax.tick_params("y", which="minor", labelsize="small")
         style.label(ax, "n", score, ", ".join(map(str, key)))
     style.legend(panels[0])
     return figure
