@@ -1,8 +1,6 @@
 """`python -m bhsplines`: the command line."""
 
-import sys
-
-from bhsplines.cli import main
+from bhsplines.cli import console
 
 if __name__ == "__main__":
-    sys.exit(main())
+    console()

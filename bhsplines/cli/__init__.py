@@ -76,6 +76,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
+def console() -> None:
+    """The `bhsplines` program. After Ctrl-C it does not wait for a thread that is still compiling."""
+    status = main()
+    if status == 130:
+        sys.stdout.flush()
+        os._exit(status)
+    sys.exit(status)
+
+
 @contextmanager
 def _no_lost_interrupts() -> Iterator[None]:
     """Repeat a Ctrl-C that lands in JAX's garbage-collection callback, where Python would only print it."""

@@ -25,7 +25,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     import numpy as np
     import pandas as pd
-    from matplotlib import pyplot
 
     from bhsplines.cli.saving import Results
     from bhsplines.results.output import write_csv
@@ -40,6 +39,4 @@ def run(arguments: argparse.Namespace) -> None:
     columns |= {"function": drawn.function.ravel(), "sigma": drawn.sigma.ravel()}
     with results.folder() as folder:
         write_csv(pd.DataFrame(columns), folder / "draws.csv", index=False)
-        figure = drawn.plot()
-        pyplot.close(figure)
-        results.write_plot(folder, "prior", lambda **_: figure)
+        results.write_plot(folder, "prior", drawn.plot)

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bhsplines.errors import DataWarning, InputError
+from bhsplines.errors import DataWarning, InputError, warn
 from bhsplines.inputs.names import Rows, fold, listing, locate
 from bhsplines.inputs.options import ReadOptions
 
@@ -212,6 +211,6 @@ def _cut(grid: pd.DataFrame, positions: Mapping[str, int], start: Rows, sep: str
             message = (
                 f"The last row ({where}) looks like a total, and is read as data. Delete it if it is one."
             )
-            warnings.warn(message, DataWarning, stacklevel=2)
+            warn(message, DataWarning)
     columns = {name: grid[i].iloc[kept] for name, i in positions.items()}
     return RawTable(columns, pd.RangeIndex(kept.size), rows, typed=False, sep=sep)

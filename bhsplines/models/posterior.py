@@ -1,6 +1,5 @@
 """From a problem to its draws: compress the rows, find the frames, sample, and check the shortcuts."""
 
-import dataclasses
 import functools
 from typing import NamedTuple
 
@@ -49,8 +48,6 @@ def frame(problem: Problem, backend: Backend, refinement: int = 1) -> Framed:
         frames, survey = backend.call(find_frames, *on_device, level)
         probabilities, highest_eta = to_numpy((survey.level_probabilities, survey.highest_eta))
 
-        laws = list(zip(problem.smooths, model.terms, probabilities, strict=True))
-        grown = tuple(smooth.grown(term.axis_levels, law) for smooth, term, law in laws)
         best = np.array([law.argmax() for law in probabilities], int)
         # A learnt scale smooths a pilot at the top level; without one, the pilot needs the right level.
         wanted = np.where([term.scale is None for term in model.terms], best, level).astype(int)
@@ -58,8 +55,8 @@ def frame(problem: Problem, backend: Backend, refinement: int = 1) -> Framed:
             problem, widened = problem.with_more_headroom(), widened + 1
         elif rounds < _PILOT_ROUNDS and np.any(np.abs(wanted - level) > 0.3 * (level + 1)):
             level, rounds = wanted, rounds + 1
-        elif any(new is not old for new, old in zip(grown, problem.smooths, strict=True)):
-            problem, level = dataclasses.replace(problem, smooths=grown), None
+        elif (grown := problem.grown(probabilities)) is not problem:
+            problem, level = grown, None
         else:
             is_exact = compressed is None or compressed.is_exact
             return Framed(problem, WhitenedRegression(*on_device, frames), is_exact, best)
@@ -68,7 +65,7 @@ def frame(problem: Problem, backend: Backend, refinement: int = 1) -> Framed:
 def sample(
     problem: Problem, settings: Sampling, backend: Backend
 ) -> tuple[Problem, RegressionDraws, Convergence]:
-    """Draw from the posterior. If the rows refute compression or float32, take less of a shortcut."""
+    """Draw from the posterior. Start again if the draws refute a default cap, compression or float32."""
     settings.draw_range(len(problem.linear_prior.target) + sum(term.size for term in problem.model.terms))
     refinement, sampler = 1, backend.in_float32() if backend.precision == "float32" else backend
     while True:
@@ -76,10 +73,20 @@ def sample(
         target = sampler.put(target)
         draw, convergence = sample_whitened(target, functools.partial(monitor, problem), settings, sampler)
         draw = jax.tree.map(lambda a: a.astype(f"{a.dtype.kind}8", copy=False), draw)
-        if (is_exact and sampler.x64) or shortcut_error(problem, target, draw, backend, sampler) <= TOLERANCE:
+        shares = [
+            np.bincount(level, minlength=len(term.axis_levels)) / len(level)
+            for term, level in zip(problem.model.terms, map(np.ravel, draw.coefficients.level.T), strict=True)
+        ]
+        if (grown := problem.grown(shares)) is not problem:  # the frames only approximate the levels' law
+            problem = grown
+        elif (is_exact and sampler.x64) or shortcut_error(
+            problem, target, draw, backend, sampler
+        ) <= TOLERANCE:
             return problem, problem.in_data_units(draw), convergence
-        # Refinement ends at the rows themselves, once they are cheaper.
-        refinement, sampler = refinement * (4 if sampler.x64 else 1), backend
+        elif sampler.x64:
+            refinement *= 4  # ends at the rows themselves, once they are cheaper
+        else:
+            sampler = backend
 
 
 def monitor(problem: Problem, draw: Draw) -> dict[str, np.ndarray]:

@@ -1,7 +1,8 @@
 """A regression ready for the sampler: its model, its data, and the way back to the data's units."""
 
 import dataclasses
-from collections.abc import Mapping
+import operator
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -111,6 +112,16 @@ class Problem:
             link=self.model.link,
             unit=units.sigma,
             df=np.exp(linear[..., -1]) if self.student else None,
+        )
+
+    def grown(self, probabilities: Sequence[np.ndarray]) -> "Problem":
+        """The problem with higher default caps where each term's law of levels presses on them; else itself."""
+        laws = zip(self.smooths, self.model.terms, probabilities, strict=True)
+        smooths = tuple(smooth.grown(term.axis_levels, law) for smooth, term, law in laws)
+        return (
+            self
+            if all(map(operator.is_, smooths, self.smooths))
+            else dataclasses.replace(self, smooths=smooths)
         )
 
     def with_more_headroom(self) -> "Problem":

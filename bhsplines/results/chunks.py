@@ -1,6 +1,5 @@
 """Passes over many rows, with the draws of only a few of them in memory at a time."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from bhsplines.errors import DataWarning, InputError
+from bhsplines.errors import DataWarning, InputError, warn
 from bhsplines.inputs import Arrays, Design, ReadOptions
 from bhsplines.inputs.names import listing
 from bhsplines.results.mixture import log_densities
@@ -126,9 +125,8 @@ class Pass:
     def _report_outside(self, counts: Counter) -> None:
         self.outside = counts.pop(None, 0)
         if self.outside:
-            warnings.warn(
+            warn(
                 f"{self.outside:,} of {len(self.frame):,} rows lie beyond the fitted range of "
                 f"{listing(counts)}. Smooth terms keep their edge value there.",
-                DataWarning,
-                stacklevel=5,  # this, map, the function in prediction, the fit's method, its caller
+                DataWarning,  # this, map, the function in prediction, the fit's method, its caller
             )

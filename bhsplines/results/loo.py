@@ -1,7 +1,6 @@
 """Leave-one-out cross-validation by Pareto-smoothed importance sampling (Vehtari et al. 2017, 2024)."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from bhsplines.errors import DataWarning, InputError
+from bhsplines.errors import DataWarning, InputError, warn
 from bhsplines.inputs.design import PARTS
 from bhsplines.inputs.names import Rows
 from bhsplines.results.chunks import Block, Pass
@@ -80,7 +79,7 @@ class Loo:
     def warn(self, prefix: str = "") -> None:
         """Issue `warning`, if there is one, at the caller of the public function."""
         if self.warning:
-            warnings.warn(prefix + self.warning, DataWarning, stacklevel=3)
+            warn(prefix + self.warning, DataWarning)
 
     def __repr__(self) -> str:
         rows = len(self.pointwise)

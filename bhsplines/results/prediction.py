@@ -1,13 +1,12 @@
 """What a regression says about rows. `RegressionFit`'s methods of the same names document the arguments."""
 
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from bhsplines import checks
-from bhsplines.errors import DataWarning, InputError
+from bhsplines.errors import DataWarning, InputError, warn
 from bhsplines.inputs import ReadOptions, read_table
 from bhsplines.inputs.design import PARTS
 from bhsplines.results import mixture
@@ -36,10 +35,9 @@ def predict(fit: "RegressionFit", new: Any, prob: float, read: ReadOptions | Non
         if fit.design.weights is None or _has_column(new, fit.design.weights, read):
             raise
         rows = Pass.over(fit, new, _SIDES, read)
-        warnings.warn(
+        warn(
             f"`lower` and `upper` are NaN: they need the weights, in a column {fit.design.weights!r}.",
             DataWarning,
-            stacklevel=3,
         )
     tail = (1 - prob) / 2
     solvers = [mixture.Quantile(p, fit.draws.flat_df) for p in (tail, 1 - tail)]

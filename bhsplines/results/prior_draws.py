@@ -19,8 +19,8 @@ class PriorDraws:
     level: np.ndarray  # (draw,)
     scale: np.ndarray  # (draw,); one where the prior has no scale
 
-    def plot(self) -> Any:
-        """Some of the draws, with the law of the level. Returns the Matplotlib figure."""
+    def plot(self, **where: Any) -> Any:
+        """Some of the draws, with the law of the level, on `ax=` or `figure=` if given."""
         from bhsplines.results.plots import priors
 
-        return priors.draws(self)
+        return priors.draws(self, **where)

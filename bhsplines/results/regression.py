@@ -177,9 +177,9 @@ class RegressionFit(Fit):
         """Sigma against the covariate `x`; see `bhsplines.results.plots.regression.sigma`."""
         return _plots().sigma(self, x, **options)
 
-    def plot_terms(self, **options: Any) -> Any:
+    def plot_terms(self, names: Any = None, **options: Any) -> Any:
         """Each term with its bands; see `bhsplines.results.plots.regression.terms`."""
-        return _plots().terms(self, **options)
+        return _plots().terms(self, names, **options)
 
     def plot_residuals(self, **options: Any) -> Any:
         """The quantile residuals; see `bhsplines.results.plots.regression.residuals`."""

@@ -3,7 +3,8 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -91,8 +92,13 @@ class Backend:
         leaves, structure = jax.tree.flatten(args)
         leaves = list(map(self._array, leaves))
         shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-        with self.scope():
-            return self.run(Signature(fn, structure, shapes, (self.device,), self.x64, over_chains), leaves)
+        signature = Signature(fn, structure, shapes, (self.device,), self.x64, over_chains)
+
+        def run(_: None) -> Any:
+            with self.scope():
+                return jax.block_until_ready(self.run(signature, leaves))
+
+        return _in_threads(run, [None], 1)[0]
 
     def map_chains(self, fn: Callable, states: Any, *shared: Any) -> Any:
         """`fn(state, *shared)` for each state along the leading axis, stacked as NumPy arrays."""
@@ -103,12 +109,7 @@ class Backend:
             return to_numpy(self.call(fn, jax.tree.map(lambda a: a[chain], states), *shared))
 
         chains = len(jax.tree.leaves(states)[0])
-        pool = ThreadPoolExecutor(min(chains, self.threads))
-        try:
-            results = list((pool.map if self.threads > 1 else map)(one, range(chains)))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for queued chains
-        return jax.tree.map(lambda *parts: np.stack(parts), *results)
+        return jax.tree.map(lambda *parts: np.stack(parts), *_in_threads(one, range(chains), self.threads))
 
     def _array(self, leaf: Any) -> Any:
         if not isinstance(leaf, np.ndarray | jax.Array):
@@ -116,6 +117,17 @@ class Backend:
         if self.x64 or leaf.dtype.itemsize < 8:
             return leaf
         return np.asarray(leaf).astype(f"{leaf.dtype.kind}4")
+
+
+def _in_threads(fn: Callable, items: Sequence, threads: int) -> list:
+    """`map(fn, items)`. The main thread only waits, so it hears Ctrl-C while XLA compiles or runs."""
+    if threads == 1 and threading.current_thread() is not threading.main_thread():
+        return list(map(fn, items))
+    pool = ThreadPoolExecutor(min(threads, len(items)))
+    try:
+        return list(pool.map(fn, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def to_numpy(tree: Any) -> Any:

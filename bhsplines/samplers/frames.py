@@ -116,7 +116,8 @@ def find_frames(model: Regression, points: Points, level: Array) -> tuple[Frames
         frames, cross, at_pilot = _frames_of_term(
             model, i, points, expansion, value, to_whitened, linear_score
         )
-        terms.append(frames)
+        can_stray = model.terms[i].scale is not None and (model.student or i >= model.mean_terms)
+        terms.append(frames.guarded(parameters.log_scale[i]) if can_stray else frames)
         coupling.append(jnp.einsum("ab,lbc->lac", linear_root, cross))
         shift += at_pilot
 

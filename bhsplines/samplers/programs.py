@@ -28,6 +28,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_
 MAX_PROGRAMS = 64  # in memory
 MAX_BYTES = 500_000_000  # on disk
 _TRUSTED = ("bhsplines", "blackjax", "builtins")  # modules whose code the cache's key covers
+# Timing rival kernels is most of a GPU's compilation, and can pick others, with other rounding, each time.
+_COMPILER_OPTIONS: dict[str, dict[str, Any]] = {"gpu": {"xla_gpu_autotune_level": 0}}
 _LOOKING_UP = threading.Lock()
 
 
@@ -96,7 +98,7 @@ def _compile(signature: Signature) -> Any:
     arguments = [
         jax.ShapeDtypeStruct(lanes + shape, dtype, sharding=sharding) for shape, dtype in signature.shapes
     ]
-    return jax.jit(fn).lower(*arguments).compile()
+    return jax.jit(fn).lower(*arguments).compile(_COMPILER_OPTIONS.get(signature.devices[0].platform))
 
 
 def _path(signature: Signature) -> Path | None:

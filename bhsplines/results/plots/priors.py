@@ -1,5 +1,7 @@
 """Plots of draws from a prior."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -10,11 +12,11 @@ from bhsplines.results.prior_draws import PriorDraws
 CURVES, SURFACES = 15, 3
 
 
-def draws(drawn: PriorDraws) -> Figure:
+def draws(drawn: PriorDraws, **where: Any) -> Figure:
     """Curves of sigma with a band for one covariate, or a few surfaces for more; and the law of the level."""
     x, name = drawn.x, type(drawn.prior).__name__
     if x.shape[1] == 1:
-        figure, (left, levels) = style.panels(2)
+        figure, (left, levels) = style.panels(2, **where)
         order = np.argsort(x[:, 0])
         left.plot(x[order, 0], drawn.sigma[:CURVES, order].T, color=style.BLUE, linewidth=1, alpha=0.7)
         lower, _, upper = style.quantiles(drawn.sigma[:, order], 0.8)
@@ -25,7 +27,7 @@ def draws(drawn: PriorDraws) -> Figure:
         style.label(left, "x", "sigma", f"Draws from {name}")
         style.legend(left)
     else:
-        figure, (*surfaces, levels) = style.panels(min(SURFACES, len(drawn.sigma)) + 1)
+        figure, (*surfaces, levels) = style.panels(min(SURFACES, len(drawn.sigma)) + 1, **where)
         # With three covariates, the slice through the middle of the third.
         shown = np.all(x[:, 2:] == np.sort(x[:, 2:], axis=0)[len(x) // 2], axis=1)
         for ax, sigma, level in zip(surfaces, drawn.sigma, drawn.level, strict=False):
