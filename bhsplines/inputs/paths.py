@@ -79,7 +79,11 @@ def read_paths(
     tables, (value, time, path) = _tables(x, None if step is not None else t, data, by, read)
     parts = [_path_steps(table, value, time, path, step, unit, backwards) for table in tables]
     steps = parts[0] if len(parts) == 1 else _join(parts)
-    is_dated = not isinstance(step, Real) if time is None else tables[0].columns[time].dtype.kind in "mM"
+    is_dated = (
+        isinstance(step, timedelta | np.timedelta64)
+        if time is None
+        else tables[0].columns[time].dtype.kind in "mM"
+    )
     if time_unit is not None and not is_dated:
         raise InputError("`time_unit` is for date-times and durations, but `t` holds plain numbers.")
 

@@ -81,7 +81,7 @@ class BridgedDiffusion:
         return jnp.concatenate([first, between, last]), 0.5 * jnp.log(variance).sum(0)
 
     def log_weights(self, tables: Lamperti, bridges: Array) -> Array:
-        """Each interval's log-density of its end and its bridge in Y, less that of N(0, I), up to a constant."""
+        """Per interval, log p(Y at its end, innovations) - log N(innovations; 0, I), up to a constant."""
         (y, log_jacobian), h = self.path(tables, bridges), self.intervals.duration[None] / self.substeps
         mean, variance = tables.transition(y[:-1], h)
         of_path = jnp.sum((y[1:] - y[:-1] - mean) ** 2 / variance + jnp.log(variance / h), axis=0)

@@ -139,24 +139,25 @@ def drift(
 def _sample(problem: DriftProblem, substeps: int | str, settings: Sampling) -> tuple[DriftDraws, int, float]:
     """The draws, the substeps used, and the bias that "auto" left."""
     count, backend = len(problem.steps.start), Backend.default()
-    conjugate = solve_known(problem) if problem.known and substeps in (1, "auto") else None
+    if not isinstance(substeps, str) and substeps > 1:
+        check_limit(count * substeps, MAX_POINTS, "steps times substeps", "Lower `substeps`.")
+    conjugate = solve_known(problem) if problem.known else None
 
-    def fit(substeps: int) -> DriftDraws:
-        if substeps > 1:
-            check_limit(count * substeps, MAX_POINTS, "steps times substeps", "Lower `substeps`.")
-            return sample_bridged(problem, substeps, settings, backend)
+    def euler() -> DriftDraws:
         if problem.known is None or conjugate is None:
             return sample_learnt(problem, settings, backend)
         curve, convergence = series.sample(*conjugate, settings)
         return DriftDraws(curve, problem.known, convergence, conjugate[0].cap_note(curve))
 
-    if not isinstance(substeps, str):
-        return fit(int(substeps)), int(substeps), 0.0
+    if substeps == 1:
+        return euler(), 1, 0.0
     estimate = Estimate.of_known(problem, *conjugate) if conjugate else Estimate.rough(problem)
+    if not isinstance(substeps, str):
+        return sample_bridged(problem, int(substeps), estimate, settings, backend), int(substeps), 0.0
     most = min(AUTO_SUBSTEPS, AUTO_POINTS // count)
     while True:
         chosen = choose_substeps(problem, estimate, most)
-        result = fit(chosen)
+        result = euler() if chosen == 1 else sample_bridged(problem, chosen, estimate, settings, backend)
         # An Euler fit flattens the drift, and so can understate its own bias.
         if chosen > 1 or conjugate is None:
             estimate = Estimate.of_fit(problem, result.curve, result.sigma)

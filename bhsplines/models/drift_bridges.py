@@ -9,6 +9,7 @@ from bhsplines.likelihoods import Points, Regression
 from bhsplines.likelihoods.bridges import BridgedDiffusion, Intervals
 from bhsplines.models import series
 from bhsplines.models.drift_problem import DriftDraws, DriftProblem
+from bhsplines.models.drift_substeps import Estimate
 from bhsplines.models.sampling import CAREFUL, LONG_WARM_UP, Sampling, advance, sample_until_converged
 from bhsplines.models.smooths import SmoothTerm
 from bhsplines.models.standardise import INTERCEPT_SD, resolution_floor
@@ -24,6 +25,7 @@ from bhsplines.samplers.sweep import choose_tuning
 WARM_UP = 100
 GOOD_FRAMES = 0.6  # the acceptance rate of independent proposals
 SHORT_STEP = 0.8
+LARGEST_DEFAULT_CAPS = (64, 32)  # of the drift and of sigma, so that each piece spans several cells
 RAMP_SD = 3.0  # of the change over one sd of x beyond `bounds`, in drift sizes or in log sigma
 
 
@@ -71,15 +73,22 @@ def build_diffusion(
     return BridgedDiffusion(model, cells, np.diff(grid.edges), unit, intervals, substeps, grid.periodic)
 
 
-def sample_bridged(problem: DriftProblem, substeps: int, settings: Sampling, backend: Backend) -> DriftDraws:
+def sample_bridged(
+    problem: DriftProblem, substeps: int, guess: Estimate, settings: Sampling, backend: Backend
+) -> DriftDraws:
     """Find the frames, raising default caps until they do not bind; warm up; sample."""
     smooths = first_terms(problem)
     settings.draw_range(sum(smooth.caps[0] for smooth in smooths))
     while True:
         diffusion = build_diffusion(problem, smooths, substeps)
-        target, probabilities = fit_bridge_pilot(diffusion, backend)
+        target, probabilities = fit_bridge_pilot(
+            diffusion, guess.drift.mean(0), guess.log_sigma.mean(0), backend
+        )
         laws = zip(smooths, diffusion.model.terms, probabilities, strict=True)
-        grown = tuple(smooth.grown(term.axis_levels, law) for smooth, term, law in laws)
+        grown = tuple(
+            smooth.grown(term.axis_levels, law) if smooth.caps[0] < largest else smooth
+            for (smooth, term, law), largest in zip(laws, LARGEST_DEFAULT_CAPS, strict=False)
+        )
         if all(new is old for new, old in zip(grown, smooths, strict=True)):
             break
         smooths = grown

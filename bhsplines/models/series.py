@@ -11,7 +11,7 @@ from bhsplines.bases import UnitMap
 from bhsplines.likelihoods.girsanov import Information
 from bhsplines.models.posterior import PROBES
 from bhsplines.models.sampling import Sampling, sample_until_converged
-from bhsplines.models.smooths import SmoothTerm
+from bhsplines.models.smooths import BINDING_SHARE, SmoothTerm
 from bhsplines.priors import Prior, TruncatedSeries
 from bhsplines.priors.levels import MAX_LEVEL
 from bhsplines.results.convergence import Convergence
@@ -56,7 +56,8 @@ def solve(
         smooth = smooth_term(label, prior, to_unit, cap, _Conjugate)
         term = smooth.term()
         posterior = ConjugateSeries(term, information(term.basis))
-        binds = smooth.binding_axes(term.axis_levels, posterior.level_probabilities).any()
+        # The top half, since a jump shows in only one wavelet of each doubling.
+        binds = posterior.level_probabilities @ (term.axis_levels[:, 0] > cap / 2) > BINDING_SHARE
         if not (binds and smooth.can_grow and cap < largest_cap):
             return smooth, posterior
         cap = min(2 * cap, largest_cap)

@@ -61,16 +61,18 @@ class LevelTable(NamedTuple):
         return self.at_zero + jnp.sum(gain * (self.projection @ score)[:, None] ** 2, axis=2)
 
 
+def parameter_design(term: Term, features: np.ndarray, level: int) -> np.ndarray:
+    """The function that each parameter multiplies: (parameters, points)."""
+    coefficients = np.array([term.coefficients(v, level) for v in np.eye(term.size)])
+    return coefficients @ term.basis.design(features, term.axis_levels[level])
+
+
 def lift_of(term: Term) -> np.ndarray:
     """For each level, the top-level parameters of the nearest function."""
     if isinstance(term, SeriesTerm):
         return np.eye(term.size) * (term.weights > 0)[:, None]
     features = term.basis.features(np.linspace(0, 1, 8 * term.size)[:, None])
-    values = [
-        np.array([term.coefficients(v, level) for v in np.eye(term.size)])
-        @ term.basis.design(features, levels)
-        for level, levels in enumerate(term.axis_levels)
-    ]
+    values = [parameter_design(term, features, level) for level in range(len(term.axis_levels))]
     return np.linalg.pinv(values[-1].T, rtol=1e-9) @ np.array(values).transpose(0, 2, 1)
 
 

@@ -16,6 +16,7 @@ from bhsplines.samplers.bridges import GivenBridges, refresh_bridges
 MAX_ITERATIONS = 60
 AVERAGED = 5  # the last iterations, whose steps shrink so that the bridges' noise averages out
 FIRST_REACH = 1e-3  # of the first secants, in prior sds: no posterior is known yet
+MAX_RISE = 0.5  # of a log-scale in one iteration
 REFRESHES = 3  # of the bridges in one iteration
 
 
@@ -25,6 +26,7 @@ class BridgePilot(NamedTuple):
     level: Array
     log_scale: Array
     bridges: Array
+    share: Array  # how much of the last Newton step the likelihood bore out
 
 
 class _Report(NamedTuple):
@@ -32,32 +34,40 @@ class _Report(NamedTuple):
     tables: tuple[LevelTable, ...]
     level_probabilities: tuple[Array, ...]
     step: Array  # the whole Newton step
-    share: Array  # how much of it the likelihood bore out
+
+
+def _start(diffusion: BridgedDiffusion, drift: np.ndarray, log_sigma: np.ndarray) -> BridgePilot:
+    """The pilot nearest to these functions on the grid's cells."""
+    model, cells = diffusion.model, diffusion.cells
+    eta = log_sigma - np.log(diffusion.sigma_unit)
+    linear, smooth, log_scale = np.zeros(len(model.linear_prior.target)), [], []
+    if len(cells.sigma_linear):
+        linear[len(cells.mean_linear)] = eta.mean()
+    top = np.array([len(term.axis_levels) - 1 for term in model.terms])
+    for term, features, level, values in zip(
+        model.terms, cells.features, top, (drift, eta - eta.mean()), strict=False
+    ):
+        assert term.scale is not None
+        smooth.append(np.linalg.lstsq(frames.parameter_design(term, features, level).T, values, 1e-2)[0])
+        log_scale.append(max(float(term.scale.typical_log_scale()), np.log(smooth[-1].std() + 1e-300)))
+    point = np.concatenate([linear, *smooth])
+    bridges = np.zeros((diffusion.substeps - 1, len(diffusion.intervals.start)))
+    return BridgePilot(point, np.zeros((len(point),) * 2), top, np.array(log_scale), bridges, 0.0)
 
 
 def fit_bridge_pilot(
-    diffusion: BridgedDiffusion, backend: Backend
+    diffusion: BridgedDiffusion, drift: np.ndarray, log_sigma: np.ndarray, backend: Backend
 ) -> tuple[GivenBridges, tuple[np.ndarray, ...]]:
-    """The target with its frames, on the device, and each term's approximate level probabilities."""
+    """The target with its frames, and each term's approximate level probabilities, from a first guess."""
     model = diffusion.model
-    size = len(model.linear_prior.target) + sum(term.size for term in model.terms)
     with backend.scope():
-        log_scale = np.array(
-            [term.scale.typical_log_scale() for term in model.terms if term.scale is not None]
-        )
-    pilot = BridgePilot(
-        np.zeros(size),
-        np.zeros((size, size)),
-        np.array([len(term.axis_levels) - 1 for term in model.terms]),
-        log_scale,
-        np.zeros((diffusion.substeps - 1, len(diffusion.intervals.start))),
-    )
+        pilot = _start(diffusion, drift, log_sigma)
     diffusion, lift = backend.put((diffusion, tuple(frames.lift_of(term) for term in model.terms)))
 
-    previous, turns = np.zeros(size), 0
+    previous, turns = np.zeros_like(pilot.point), 0
     for iteration in range(MAX_ITERATIONS):
         pilot, report = backend.call(_iterate, diffusion, lift, pilot, iteration, 1.0)
-        step, gram, share = jax.device_get((report.step, report.expansion.gram, report.share))
+        step, gram, share = jax.device_get((report.step, report.expansion.gram, pilot.share))
         # On the way, whole steps keep their direction. Once there, they are the bridges' noise.
         length = step @ gram @ step
         turns += bool(share == 1 and (step @ gram @ previous < 0.2 * length or length < 0.1))
@@ -96,6 +106,8 @@ def _iterate(
     laws = [jax.nn.softmax(table.log_posterior(expansion.score), axis=None) for table in by_level]
     level = jnp.stack([jnp.sum(law.sum(1).cumsum()[:-1] < 0.5) for law in laws])
     log_scale = jnp.stack([law.sum(0) @ table.log_scales for law, table in zip(laws, by_level, strict=True)])
+    # Far from the mode the expansion promises too much, and a larger scale would let it run away.
+    log_scale = jnp.minimum(log_scale, pilot.log_scale + MAX_RISE * pilot.share)
     frame = frames.frame_at(model, lift, expansion, level, log_scale)
     step = frame.lift @ frame.place(jnp.zeros_like(point))[0] - point
 
@@ -108,5 +120,5 @@ def _iterate(
 
     share, found = jax.lax.while_loop(lambda carry: ~carry[1] & (carry[0] > 1e-6), halve, (2.0, False))
     moved = jnp.where(found, point + gain * share * step, point)
-    report = _Report(expansion, by_level, tuple(law.sum(1) for law in laws), step, share)
-    return BridgePilot(moved, gram, level, log_scale, bridges), report
+    report = _Report(expansion, by_level, tuple(law.sum(1) for law in laws), step)
+    return BridgePilot(moved, gram, level, log_scale, bridges, share), report
