@@ -16,7 +16,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from bhsplines.samplers.backend import cores
+from bhsplines.threads import cores
 
 CHAINS, DRAWS, WARM_UP = 4, 1000, 500
 

@@ -11,7 +11,7 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "bases": ["bspline", "bspline_basis", "series_basis", "tensor_basis", "tensor_spline"],
     "batch.engine": ["FailedFit"],
-    "batch.many": ["regress_many"],
+    "batch.many": ["drift_many", "regress_many", "white_noise_many"],
     "batch.runner": ["RunReport", "run_config"],
     "errors": ["ConvergenceWarning", "DataWarning", "InputError"],
     "inputs": ["ReadOptions"],

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bhsplines.errors import DataWarning, InputError
+from bhsplines.errors import InputError
 from bhsplines.inputs import ReadOptions, read_table
 
 CLEAN = "coût,x,town\n1234.5,1,Köln\n-0.25,2,São Paulo\n17,3,None\n"
@@ -144,9 +144,10 @@ def test_another_column_settles_the_decimal_mark(read):
     assert read("y;x\n900;1,5\n1.200;2\n")["y"].tolist() == [900, 1200]
 
 
-def test_a_total_row_is_reported(read):
-    with pytest.warns(DataWarning, match="line 4"):
+def test_a_total_row_is_refused(read):
+    with pytest.raises(InputError, match="line 4"):
         read("id,y,x\na,1,2\nb,3,4\nTotal,4,6\n")
+    assert len(read("id,y,x\ntotal,1,2\nb,3,4\ntotal,4,6\n")) == 3
 
 
 def test_identifiers_keep_their_spelling(tmp_path):

@@ -92,7 +92,8 @@ def test_a_nan_proposal_is_rejected_and_recorded(proposal):
 
 
 @pytest.mark.parametrize("shape", [(4, 500), (2, 101), (3, 12)])
-def test_diagnostics_equal_arviz(shape):
+@pytest.mark.parametrize("diagnose", [diagnose, jax.jit(diagnose)], ids=["numpy", "jax"])
+def test_diagnostics_equal_arviz(shape, diagnose, x64):
     noise = np.random.default_rng(0).standard_normal((*shape, 6))
     for i in range(1, shape[1]):
         noise[:, i] += np.array([0, 0.5, 0.95, -0.6, 0.3, 0.7]) * noise[:, i - 1]

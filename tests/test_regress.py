@@ -195,7 +195,8 @@ def test_float32_matches_float64(engel_fit):
     assert np.all(np.abs(draws[0].mean((0, 1)) - draws[1].mean((0, 1))) < 4 * error)
 
 
-def test_float32_is_dropped_where_it_does_not_match():
+def test_float32_is_dropped_where_it_does_not_match(monkeypatch):
+    monkeypatch.setattr("bhsplines.models.posterior.TOLERANCE", 0.002)  # met by ordinary data, not by these
     rng = np.random.default_rng(0)
     x = rng.random(250)
     y = 1 + x + 1e-9**x * rng.standard_normal(250)

@@ -12,7 +12,7 @@ from bhsplines import checks
 from bhsplines.errors import InputError
 from bhsplines.inputs import ReadOptions
 from bhsplines.inputs.cells import Role
-from bhsplines.inputs.design import _roles
+from bhsplines.inputs.design import column_roles
 from bhsplines.inputs.expressions import Evaluator, Expression
 from bhsplines.inputs.formula import parse_formula, parse_sigma
 from bhsplines.inputs.names import shorten, suggestion
@@ -81,7 +81,7 @@ def columns(model: str, arguments: Mapping[str, Any]) -> dict[str, Role]:
     if model == "regress":
         response, mean = parse_formula(arguments["formula"])
         sides = [mean, parse_sigma(arguments["sigma"])] if "sigma" in arguments else [mean]
-        return _roles(response, arguments.get("weights"), sides)
+        return column_roles(response, arguments.get("weights"), sides)
     if model == "white_noise" and ("coefficients" in arguments) == ("path" in arguments):
         raise InputError("Give one of the keys 'coefficients' and 'path', naming the column that holds them.")
     named = [key for key in ("x", "t", "by", "coefficients", "path") if isinstance(arguments.get(key), str)]

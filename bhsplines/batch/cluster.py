@@ -12,8 +12,6 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 from uuid import uuid4
 
-from threadpoolctl import threadpool_limits
-
 from bhsplines import __version__
 from bhsplines.batch.engine import MAX_BATCH_SIZE, fit_each
 from bhsplines.batch.jobs import Job, Outcome
@@ -64,8 +62,7 @@ class OneHost:
                 yield job
 
         results: Any = fit_each(noted(), total=self.total, **self.options)
-        # The fits fill the cores already, and the last digits of a product depend on BLAS's thread count.
-        with threadpool_limits(1, "blas"), contextlib.closing(results):
+        with contextlib.closing(results):
             for position, result in results:
                 yield names.pop(position), Outcome.of(result)
 

@@ -14,7 +14,8 @@ from typing import Any, TypeVar
 from bhsplines import checks
 from bhsplines.batch.lockstep import MAX_LANES, Lockstep
 from bhsplines.errors import QUIET
-from bhsplines.samplers.backend import BATCH_BACKEND, Backend, cores, find_devices, run_now
+from bhsplines.samplers.backend import BATCH_BACKEND, Backend, find_devices, run_now
+from bhsplines.threads import cores, one_blas_thread
 
 T = TypeVar("T")
 MAX_BATCH_SIZE = 4096
@@ -84,7 +85,7 @@ def fit_each(
         QUIET.set(True)
         result: T | FailedFit
         try:
-            with lockstep.turn() if lockstep else contextlib.nullcontext():
+            with lockstep.turn() if lockstep else contextlib.nullcontext(), one_blas_thread():
                 result = job()
         except Exception as error:
             traceback.clear_frames(error.__traceback__)  # or the error would keep the data alive

@@ -14,15 +14,14 @@ from dataclasses import replace
 from typing import Any
 
 import jax
-import numpy as np
 
-from bhsplines.samplers.backend import Backend, cores, to_numpy
+from bhsplines.batch.lanes import stack, unstack
+from bhsplines.samplers.backend import Backend
 from bhsplines.samplers.programs import Signature, program
 
 MAX_LANES = 512
-WORKING_MEMORY = 64  # a call's peak memory, as a multiple of its arguments
+WORKING_MEMORY = 24  # a call's peak memory, as a multiple of its arguments
 HOST_MEMORY = 4_000_000_000  # stands in for a device that reports none
-HOST_THREADS = 4  # more fits running Python at once would only compete for the interpreter
 
 
 class Lockstep:
@@ -36,12 +35,12 @@ class Lockstep:
         self._devices, self._most_lanes, self._changed = tuple(devices), most_lanes, changed
         self._memory = (devices[0].memory_stats() or {}).get("bytes_limit", HOST_MEMORY)
         self._groups: dict[Signature, list[tuple[list[Any], Future]]] = defaultdict(list)
-        self._turns = threading.Semaphore(min(cores(), HOST_THREADS))
+        self._turns = threading.Lock()
         self._cancelled = False
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
-        """Hold one of the few places in which a fit may run Python."""
+        """Fits run their Python one at a time; together they would only fight over the interpreter."""
         with self._turns:
             if self._cancelled:
                 raise CancelledError
@@ -64,15 +63,12 @@ class Lockstep:
                 self._groups[signature] = rest
         try:
             rows = [leaves for leaves, _ in group]
-            columns = [
-                np.array(column)
-                for column in zip(*rows, *rows[:1] * (signature.lanes - len(rows)), strict=True)
-            ]
+            columns = zip(*rows, *rows[:1] * (signature.lanes - len(rows)), strict=True)
             with replace(self.backend, x64=signature.x64).scope():
-                results = program(signature)(*jax.device_put(columns, signature.sharding()))
-            leaves, structure = jax.tree.flatten(to_numpy(results))
-            for lane, (_, future) in enumerate(group):
-                future.set_result(structure.unflatten([leaf[lane] for leaf in leaves]))
+                results = program(signature)(*(stack(column, signature.sharding()) for column in columns))
+            leaves, structure = jax.tree.flatten(jax.block_until_ready(results))
+            for (_, future), *own in zip(group, *(unstack(leaf, len(group)) for leaf in leaves), strict=True):
+                future.set_result(structure.unflatten(own))
         except BaseException as error:
             for _, future in group:
                 if not future.done():

@@ -10,8 +10,10 @@ import pandas as pd
 
 from bhsplines.batch.engine import FailedFit, dataset_seed, fit_each
 from bhsplines.errors import ConvergenceWarning, DataWarning, InputError, warn
+from bhsplines.models.drift import drift
 from bhsplines.models.regression import regress
 from bhsplines.models.sampling import Sampling
+from bhsplines.models.white_noise import white_noise
 
 Results = list[Any] | dict[Any, Any]
 
@@ -44,6 +46,49 @@ def regress_many(formula: str, datasets: Iterable[Any] | Mapping[Any, Any], **op
     [120, 115]
     """
     return _many(regress, lambda data: {"formula": formula, "data": data}, datasets, **options)
+
+
+def drift_many(datasets: Iterable[Any] | Mapping[Any, Any], **options: Any) -> Results:
+    """`drift` for each of many data sets; see `regress_many`.
+
+    A data set is a tuple (x, t), or a table whose columns the options `x` and `t` name.
+
+    Examples
+    --------
+    >>> import bhsplines as bh
+    >>> nino = bh.datasets.nino12()
+    >>> halves = {"early": nino[:366], "late": nino[366:]}
+    >>> list(bh.drift_many(halves, x="x", t="t", diffusion=1.5, substeps=1))
+    ['early', 'late']
+    """
+
+    def arguments_of(dataset: Any) -> dict[str, Any]:
+        if "x" in options:
+            return {"data": dataset}
+        if not isinstance(dataset, tuple) or len(dataset) != 2:
+            raise InputError("Each data set must be a tuple (x, t), unless `x` and `t` name columns.")
+        return {"x": dataset[0], "t": dataset[1]}
+
+    return _many(drift, arguments_of, datasets, **options)
+
+
+def white_noise_many(datasets: Iterable[Any] | Mapping[Any, Any], **options: Any) -> Results:
+    """`white_noise` for each of many data sets; see `regress_many`.
+
+    A data set is an array of coefficients, or a mapping of its own arguments such as `path` and `n`.
+
+    Examples
+    --------
+    >>> fits = white_noise_many([[2.0, 0.0, 0.0], {"coefficients": [1.0, 0.0], "n": 900}], n=400)
+    >>> [round(float(fit.function([0.5]).mean())) for fit in fits]
+    [2, 1]
+    """
+    return _many(
+        white_noise,
+        lambda own: own if isinstance(own, Mapping) else {"coefficients": own},
+        datasets,
+        **options,
+    )
 
 
 def _many(

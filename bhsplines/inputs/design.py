@@ -46,7 +46,7 @@ class Arrays(NamedTuple):
     dropped: int
 
 
-def _roles(response: Expression, weights: str | None, sides: Collection[Terms]) -> dict[str, Role]:
+def column_roles(response: Expression, weights: str | None, sides: Collection[Terms]) -> dict[str, Role]:
     """Say what each column must hold. Arithmetic on a column outranks a bare use, which outranks C()."""
     roles: dict[str, Role] = dict.fromkeys(response.columns, "numeric")
     for terms in sides:
@@ -165,7 +165,7 @@ class Design:
                 raise InputError(
                     f"The response {response.label!r} cannot also be a covariate in {terms.text!r}."
                 )
-        whole = load(data, _roles(response, weights, sides), read)
+        whole = load(data, column_roles(response, weights, sides), read)
         table = whole.complete(missing, ' Fill those cells, or drop their rows with missing="drop".')
         dropped = len(whole.labels) - len(table.labels)
         _check_rows(table, dropped, 3)
@@ -220,7 +220,7 @@ class Design:
             "mean": self.mean.columns,
             "sigma": self.sigma.columns,
         }
-        declared = _roles(self._response, self.weights, [self.mean.parsed, self.sigma.parsed])
+        declared = column_roles(self._response, self.weights, [self.mean.parsed, self.sigma.parsed])
         roles: dict[str, Role] = {}
         for name in (name for part in PARTS if part in parts for name in used[part]):
             as_text = self.kinds[name] != "date" and declared[name] == "text"
@@ -275,7 +275,8 @@ class Design:
             response, mean_terms = parse_formula(saved["formula"])
             sigma_terms, weights = parse_sigma(saved["sigma"]), saved["weights"]
             kinds = {
-                name: saved["kinds"][name] for name in _roles(response, weights, [mean_terms, sigma_terms])
+                name: saved["kinds"][name]
+                for name in column_roles(response, weights, [mean_terms, sigma_terms])
             }
             state = {text: [float(value) for value in values] for text, values in saved["state"].items()}
             sides = Side(mean_terms, saved["levels"]["mean"]), Side(sigma_terms, saved["levels"]["sigma"])

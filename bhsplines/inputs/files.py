@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bhsplines.errors import DataWarning, InputError, warn
+from bhsplines.errors import InputError
 from bhsplines.inputs.names import Rows, fold, listing, locate
 from bhsplines.inputs.options import ReadOptions
 
@@ -18,6 +18,7 @@ SEPARATORS = (",", ";", "\t", "|", " ")
 HEADER_SEARCH = 500  # lines
 # Before 3.1, pandas drops every digit after the 17th by default, and leading zeros count.
 _EXACT = {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
+_TOTALS = {"total", "totals", "total:", "grand total", "sum"}
 
 
 class RawTable(NamedTuple):
@@ -205,12 +206,12 @@ def _cut(grid: pd.DataFrame, positions: Mapping[str, int], start: Rows, sep: str
         kept = np.arange(kept[0], kept[-1] + 1)
     rows = start._replace(labels=kept + start.labels)
     if kept.size > 1:
-        last, before = ({fold(cell) for cell in grid.iloc[i]} for i in (kept[-1], kept[-2]))
-        if (last - before) & {"total", "totals", "total:", "grand total", "sum"}:
-            where = rows.describe(kept == kept[-1])
-            message = (
-                f"The last row ({where}) looks like a total, and is read as data. Delete it if it is one."
-            )
-            warn(message, DataWarning)
+        # A category that other rows share is data; a lone "Total" would spoil the fit.
+        for column, cell in grid.iloc[kept[-1]].items():
+            if fold(cell) in _TOTALS and not (grid[column].iloc[kept[:-1]] == cell).any():
+                raise InputError(
+                    f"The last row ({rows.describe(kept == kept[-1])}) is labelled {cell!r} and looks like a "
+                    "total. Delete it, or change its label if it is data."
+                )
     columns = {name: grid[i].iloc[kept] for name, i in positions.items()}
     return RawTable(columns, pd.RangeIndex(kept.size), rows, typed=False, sep=sep)

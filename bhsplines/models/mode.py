@@ -17,8 +17,10 @@ from bhsplines.samplers import Backend, WhitenedRegression
 from bhsplines.samplers.frames import Draw
 from bhsplines.samplers.reversible_jump import Position
 from bhsplines.samplers.term_frames import minimise
+from bhsplines.threads import one_blas_thread
 
 
+@one_blas_thread()
 def posterior_mode(
     formula: str,
     data: Any,

@@ -16,9 +16,8 @@ from bhsplines.results.convergence import Convergence
 from bhsplines.results.regression import RegressionDraws
 from bhsplines.samplers import Backend, WhitenedRegression, find_frames
 from bhsplines.samplers.backend import to_numpy
-from bhsplines.samplers.frames import Draw
+from bhsplines.samplers.frames import PROBES, Draw  # noqa: F401
 
-PROBES = 20  # points at which each term's mixing is monitored
 CHECKED_DRAWS = 12
 CHECK_ROWS = 16_384  # rows per compiled call
 TOLERANCE = 0.05  # on the range, over draws, of the compressed log-likelihood's error
@@ -99,8 +98,7 @@ def monitor(problem: Problem, draw: Draw) -> dict[str, np.ndarray]:
     if not draws.eta.curves:
         quantities["sigma"] = intercept
     for i, curve in enumerate(draws.mean.curves + draws.eta.curves):
-        values = curve.on_unit_cube(_probes(len(curve.maps)))
-        of_mean = i < problem.mean_terms
+        values, of_mean = draw.probes[i], i < problem.mean_terms
         quantities[curve.label if of_mean else f"sigma along {curve.label}"] = (
             values if of_mean else values + intercept
         )
@@ -152,8 +150,3 @@ def _default_upper_binds(problem: Problem, highest_eta: np.ndarray) -> bool:
         and getattr(problem.sigma_prior, "upper", 0) is None
         and link.fraction(highest_eta) > 0.7
     )
-
-
-def _probes(d: int) -> np.ndarray:
-    """A lattice of points in the unit cube whose projection on each axis is an even grid."""
-    return np.outer(np.arange(PROBES), (1, 7, 9)[:d]) % PROBES / (PROBES - 1)

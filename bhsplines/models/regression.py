@@ -13,8 +13,10 @@ from bhsplines.models.smooths import PriorChoice
 from bhsplines.priors import Normal, Uniform
 from bhsplines.results.regression import RegressionFit
 from bhsplines.samplers import Backend
+from bhsplines.threads import one_blas_thread
 
 
+@one_blas_thread()
 def regress(
     formula: str,
     data: Any,

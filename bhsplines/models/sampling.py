@@ -1,5 +1,6 @@
 """Run chains until they have converged, or to a stated limit."""
 
+import functools
 import math
 import sys
 from collections.abc import Callable, Mapping
@@ -13,7 +14,7 @@ from tqdm import tqdm
 from bhsplines import checks
 from bhsplines.errors import ConvergenceWarning, InputError, warn
 from bhsplines.results.convergence import Convergence
-from bhsplines.samplers import Backend, Chains, Sweep, Tuning
+from bhsplines.samplers import Backend, Chains, Sweep, Tuning, diagnose
 from bhsplines.samplers.chains import join
 from bhsplines.samplers.sweep import Target, choose_tuning
 
@@ -78,6 +79,7 @@ def sample_until_converged(
     settings: Sampling,
     parameters: int,
     retune: Callable[[], None] | None = None,
+    backend: Backend | None = None,
 ) -> tuple[Any, Convergence]:
     """Collect `run(draws)` until every monitored quantity has converged, or the draws run out.
 
@@ -85,8 +87,10 @@ def sample_until_converged(
     """
     done, limit = settings.draw_range(parameters)
     kept = run(done)
+    # A batch's first draws all have one shape, so the device can diagnose them together.
+    diagnose_fn = functools.partial(backend.call, diagnose) if backend and backend.in_lockstep else diagnose
     while True:
-        convergence = Convergence.of(monitor(kept), settings.target_ess)
+        convergence = Convergence.of(monitor(kept), settings.target_ess, diagnose_fn)
         ess = np.nan_to_num(convergence.ess.min(), nan=1.0)
         if retune and not convergence.converged and ess < POOR_ESS_PER_DRAW * done * settings.chains:
             retune()
@@ -96,14 +100,14 @@ def sample_until_converged(
         else:
             more = min(math.ceil(done * np.clip(1.2 * settings.target_ess / ess - 1, 0.5, 3.0)), limit - done)
             kept, done = join([kept, run(more)]), done + more
-        retune = None
+        retune, diagnose_fn = None, diagnose
 
 
-def advance(chains: Chains, iterations: int, bar: tqdm, stage: str) -> Any:
-    """`chains.run(iterations)`, shown on the progress bar."""
+def advance(chains: Chains, iterations: int, bar: tqdm, stage: str, part: int | None = None) -> Any:
+    """`chains.run`, shown on the progress bar."""
     bar.total += iterations
     bar.set_description(stage, refresh=False)
-    return chains.run(iterations, bar.update)
+    return chains.run(iterations, bar.update, part)
 
 
 def sample_whitened(
@@ -115,17 +119,18 @@ def sample_whitened(
 
     def warm_up(tuning: Tuning, length: int) -> None:
         chains.kernel = Sweep(target, tuning)
-        rates = jax.tree.map(lambda rate: rate[:, length // 4 :], advance(chains, length, bar, "warm-up")[1])
+        rates = jax.tree.map(lambda rate: rate[:, length // 4 :], advance(chains, length, bar, "warm-up", 1))
         chains.kernel = Sweep(target, choose_tuning(tuning, chains.states, rates, terms))
 
     with settings.progress_bar() as bar:
         warm_up(Tuning(), WARM_UP)
         return sample_until_converged(
-            lambda draws: advance(chains, draws, bar, "sampling")[0],
+            lambda draws: advance(chains, draws, bar, "sampling", 0),
             monitor,
             settings,
             target.size,
             lambda: warm_up(CAREFUL, LONG_WARM_UP),
+            backend,
         )
 
 

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from bhsplines.errors import DataWarning, InputError, warn
 from bhsplines.inputs import Arrays, Design, ReadOptions
 from bhsplines.inputs.names import listing
 from bhsplines.results.mixture import log_densities
-from bhsplines.samplers.backend import cores
+from bhsplines.threads import cores, one_blas_thread
 
 if TYPE_CHECKING:
     from bhsplines.results.regression import RegressionDraws, RegressionFit
@@ -83,8 +82,8 @@ class Pass:
 
         if len(starts) <= 1:
             counts = [chunk(start) for start in starts]
-        else:  # BLAS's own threads would only fight with ours
-            with threadpool_limits(1), ThreadPoolExecutor(min(cores(), MAX_THREADS)) as pool:
+        else:
+            with one_blas_thread(), ThreadPoolExecutor(min(cores(), MAX_THREADS)) as pool:
                 counts = list(pool.map(chunk, starts))
         self._report_outside(sum(counts, Counter()))
         return result

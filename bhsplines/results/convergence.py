@@ -1,6 +1,6 @@
 """Whether the chains can be trusted."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,10 +21,12 @@ class Convergence:
     target_ess: float
 
     @classmethod
-    def of(cls, quantities: Mapping[str, np.ndarray], target_ess: float) -> "Convergence":
+    def of(
+        cls, quantities: Mapping[str, np.ndarray], target_ess: float, diagnose_fn: Callable = diagnose
+    ) -> "Convergence":
         """Diagnose named draws, each (chain, draw) or (chain, draw, point)."""
         columns = [np.atleast_3d(draws) for draws in quantities.values()]
-        ess, r_hat = diagnose(np.concatenate(columns, axis=2))
+        ess, r_hat = diagnose_fn(np.concatenate(columns, axis=2))
         starts = np.cumsum([0] + [column.shape[2] for column in columns[:-1]])
         return cls(
             tuple(quantities),

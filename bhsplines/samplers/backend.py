@@ -2,10 +2,7 @@
 
 import contextlib
 import dataclasses
-import os
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -16,11 +13,7 @@ import numpy as np
 from bhsplines import checks
 from bhsplines.errors import InputError
 from bhsplines.samplers.programs import Signature, program
-
-
-def cores() -> int:
-    """The number of cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+from bhsplines.threads import cores, in_threads
 
 
 def find_devices(device: str | None) -> list[Any]:
@@ -40,7 +33,7 @@ def find_devices(device: str | None) -> list[Any]:
 
 def run_now(signature: Signature, leaves: list[Any]) -> Any:
     """Run one call by itself."""
-    return program(signature)(*leaves)
+    return jax.block_until_ready(program(signature)(*leaves))
 
 
 @dataclass(frozen=True)
@@ -93,41 +86,32 @@ class Backend:
         leaves = list(map(self._array, leaves))
         shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
         signature = Signature(fn, structure, shapes, (self.device,), self.x64, over_chains)
+        if self.in_lockstep:
+            return self.run(signature, leaves)
 
         def run(_: None) -> Any:
             with self.scope():
-                return jax.block_until_ready(self.run(signature, leaves))
+                return self.run(signature, leaves)
 
-        return _in_threads(run, [None], 1)[0]
+        return in_threads(run, [None], 1)[0]
 
     def map_chains(self, fn: Callable, states: Any, *shared: Any) -> Any:
-        """`fn(state, *shared)` for each state along the leading axis, stacked as NumPy arrays."""
+        """`fn(state, *shared)` for each state along the leading axis, stacked."""
         if self.vectorise:
-            return to_numpy(self.call(fn, states, *shared, over_chains=True))
+            return self.call(fn, states, *shared, over_chains=True)
 
         def one(chain: int) -> Any:
             return to_numpy(self.call(fn, jax.tree.map(lambda a: a[chain], states), *shared))
 
         chains = len(jax.tree.leaves(states)[0])
-        return jax.tree.map(lambda *parts: np.stack(parts), *_in_threads(one, range(chains), self.threads))
+        return jax.tree.map(lambda *parts: np.stack(parts), *in_threads(one, range(chains), self.threads))
 
     def _array(self, leaf: Any) -> Any:
-        if not isinstance(leaf, np.ndarray | jax.Array):
+        if not hasattr(leaf, "dtype"):
             leaf = np.asarray(leaf)
         if self.x64 or leaf.dtype.itemsize < 8:
             return leaf
         return np.asarray(leaf).astype(f"{leaf.dtype.kind}4")
-
-
-def _in_threads(fn: Callable, items: Sequence, threads: int) -> list:
-    """`map(fn, items)`. The main thread only waits, so it hears Ctrl-C while XLA compiles or runs."""
-    if threads == 1 and threading.current_thread() is not threading.main_thread():
-        return list(map(fn, items))
-    pool = ThreadPoolExecutor(min(threads, len(items)))
-    try:
-        return list(pool.map(fn, items))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def to_numpy(tree: Any) -> Any:

@@ -1,5 +1,6 @@
 """The driver: runs any kernel's chains in blocks, so the host can watch, stop or go on."""
 
+import functools
 import time
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bhsplines.arrays import Array
-from bhsplines.samplers.backend import Backend
+from bhsplines.samplers.backend import Backend, to_numpy
 
 BLOCK = 640  # the most iterations in one compiled call
 BLOCK_SECONDS = 0.5  # calls are cut to about this long, so that Ctrl-C is heard
@@ -62,21 +63,24 @@ class Chains:
     def __init__(self, kernel: Kernel, count: int, seed: np.random.SeedSequence, backend: Backend) -> None:
         self.kernel, self.backend, self.iteration = kernel, backend, 0
         self.keys = seed.generate_state(2 * count).reshape(count, 2)
-        with backend.scope():
-            shapes = _start_shapes.eval_shape(kernel, self.keys[0])
+        leaves, structure = jax.tree.flatten(kernel)
+        shapes = _state_shapes(
+            structure, tuple((np.shape(a), np.result_type(getattr(a, "dtype", a))) for a in leaves)
+        )
         self.states = jax.tree.map(lambda a: np.zeros((count, *a.shape), a.dtype), shapes)
         self._block = BLOCK if backend.in_lockstep else 1
 
-    def run(self, iterations: int, report: Callable[[int], Any] = lambda done: None) -> Any:
-        """Advance every chain. Returns what the kernel keeps, as NumPy arrays (chain, iteration, ...)."""
+    def run(
+        self, iterations: int, report: Callable[[int], Any] = lambda done: None, part: int | None = None
+    ) -> Any:
+        """Advance every chain. Returns what the kernel keeps, or one `part` of it, as (chain, iteration, ...)."""
         blocks, end = [], self.iteration + iterations
         while self.iteration < end:
             count, began = min(self._block, end - self.iteration), time.perf_counter()
             chains = (self.keys, self.states)
-            self.states, kept = self.backend.map_chains(
-                _run_block, chains, self.kernel, self.iteration, count
-            )
-            blocks.append(jax.tree.map(lambda a, count=count: a[:, :count].copy(), kept))
+            states, kept = self.backend.map_chains(_run_block, chains, self.kernel, self.iteration, count)
+            self.states, kept = to_numpy((states, kept if part is None else kept[part]))
+            blocks.append(jax.tree.map(lambda a, count=count: a[:, :count], kept))
             self.iteration += count
             if not self.backend.in_lockstep:  # there, time passes while other fits work
                 self._block = int(np.clip(count * BLOCK_SECONDS / (time.perf_counter() - began), 1, BLOCK))
@@ -84,9 +88,14 @@ class Chains:
         return join(blocks)
 
 
-@jax.jit
-def _start_shapes(kernel: Kernel, key_data: Array) -> Any:
-    return kernel.start(jax.random.wrap_key_data(key_data, impl="threefry2x32"))
+@functools.lru_cache(maxsize=64)
+def _state_shapes(structure: Any, shapes: tuple) -> Any:
+    """In 64 bits; a backend that works in 32 narrows its arguments."""
+    kernel = structure.unflatten(
+        [jax.ShapeDtypeStruct(shape, f"{t.kind}8" if t.kind != "b" else t) for shape, t in shapes]
+    )
+    with jax.enable_x64(True):
+        return jax.eval_shape(lambda kernel: kernel.start(jax.random.key(0, impl="threefry2x32")), kernel)
 
 
 def join(blocks: list[Any]) -> Any:

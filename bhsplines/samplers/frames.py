@@ -16,6 +16,8 @@ from bhsplines.samplers.pilot import Pilot, coefficient_jacobian, fit_pilot, pri
 from bhsplines.samplers.reversible_jump import JumpProposal, Position, build_proposal
 from bhsplines.samplers.term_frames import TermFrame, log_posterior_table, scale_grid, term_frame
 
+PROBES = 20
+
 
 class Frames(NamedTuple):
     """The map from z to parameters. It is triangular: the terms first, then the linear block given them."""
@@ -39,6 +41,7 @@ class Survey(NamedTuple):
 class Draw(NamedTuple):
     coefficients: Coefficients
     log_scale: Array
+    probes: tuple[Array, ...] = ()  # each term at `PROBES` points, by which its mixing is judged
 
 
 @pytree
@@ -91,7 +94,13 @@ class WhitenedRegression:
 
     def draw(self, position: Position) -> Draw:
         """What is kept of a position."""
-        return Draw(self.place(position)[1], position.log_scale)
+        coefficients, probes = self.place(position)[1], []
+        for i, term in enumerate(self.model.terms):
+            # A lattice in the unit cube whose projection on each axis is an even grid.
+            x = np.outer(np.arange(PROBES), (1, 7, 9)[: len(term.basis.shape)]) % PROBES / (PROBES - 1)
+            levels = row(term.axis_levels, position.level[i])
+            probes.append(term.basis.evaluate(coefficients.smooth[i], term.basis.features(x), levels))
+        return Draw(coefficients, position.log_scale, tuple(probes))
 
 
 def find_frames(model: Regression, points: Points, level: Array) -> tuple[Frames, Survey]:

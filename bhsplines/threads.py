@@ -1,0 +1,52 @@
+"""How the work shares the CPU."""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import scipy.linalg  # noqa: F401 - loaded first, so that the controller finds its BLAS too
+from threadpoolctl import ThreadpoolController
+
+_LOCK = threading.Lock()
+_HOLDERS: list[Any] = []  # the first entry restores the user's setting
+
+
+def cores() -> int:
+    """The number of cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_threads(fn: Callable, items: Sequence, threads: int) -> list:
+    """`map(fn, items)`. The main thread only waits, so it hears Ctrl-C while XLA compiles or runs."""
+    if threads == 1 and threading.current_thread() is not threading.main_thread():
+        return list(map(fn, items))
+    pool = ThreadPoolExecutor(min(threads, len(items)))
+    try:
+        return list(pool.map(fn, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS to one thread until the last of any overlapping users leaves.
+
+    Its idle threads spin on the cores that ours need, and its last digits depend on their number.
+    """
+    with _LOCK:
+        _HOLDERS.append(None if _HOLDERS else _controller().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _LOCK:
+            if (limit := _HOLDERS.pop()) is not None:
+                limit.restore_original_limits()
+
+
+@functools.cache
+def _controller() -> ThreadpoolController:
+    return ThreadpoolController()
