@@ -1,11 +1,12 @@
 """The bias and coverage of `drift` on coarsely sampled paths, under its defaults.
 
-python -m benchmarks.drift_accuracy [--replicates N] [--series FOLDER] [--quick]
+python -m benchmarks.drift_accuracy [--replicates N] [--draws N] [--series FOLDER] [--quick]
 
 FOLDER holds nino12.csv and irates_1m.csv (columns t, x) and ngrip_10yr.csv (Age_BP, d18O).
 """
 
 import argparse
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -69,7 +70,7 @@ def square_root(replicates: int, steps: int) -> tuple:
 
 def coverage(replicates: int, steps: int, sampling: dict) -> None:
     print(f"\nCoverage of 95% bands at {len(POINTS)} states: {replicates} paths of {steps:,} steps\n")
-    table = Table("process", "substeps", "chosen", "drift", "diffusion", "converged")
+    table = Table("process", "substeps", "chosen", "drift", "diffusion", "median smallest ESS")
     for process in (double_well, square_root):
         drift, diffusion, step, paths = process(replicates, steps)
         for substeps in ("auto", 1):
@@ -77,10 +78,12 @@ def coverage(replicates: int, steps: int, sampling: dict) -> None:
             for x in paths:
                 fit, at = bh.drift(x, step, substeps=substeps, **sampling), np.quantile(x, POINTS)
                 covered = covers(fit.function(at), drift(at)), covers(fit.diffusion(at), diffusion(at))
-                rows.append((fit.substeps, *covered, fit.converged))
-            chosen, of_drift, of_sigma, converged = np.array(rows).T
+                rows.append((fit.substeps, *covered, fit.convergence.ess.min()))
+            chosen, of_drift, of_sigma, ess = np.array(rows).T
             name = process.__name__.replace("_", " ")
-            table.row(name, substeps, span(chosen), average(of_drift), average(of_sigma), count(converged))
+            table.row(
+                name, substeps, span(chosen), average(of_drift), average(of_sigma), f"{np.median(ess):,.0f}"
+            )
 
 
 def real_series(folder: Path, sampling: dict) -> None:
@@ -124,12 +127,16 @@ def main() -> None:
     parser.add_argument("--replicates", type=int, default=24, help="paths for coverage; bias takes a quarter")
     parser.add_argument("--series", type=Path, metavar="FOLDER", help="also fit the three real series")
     parser.add_argument("--quick", action="store_true", help="two short paths of each kind, loosely sampled")
+    parser.add_argument(
+        "--draws", type=int, help="per chain in the coverage study (default: until converged)"
+    )
     arguments = parser.parse_args()
     quick = arguments.quick
     replicates, sampling = (2, {"target_ess": 100}) if quick else (max(arguments.replicates, 2), {})
     print(machine())
-    coverage(replicates, 500 if quick else 1000, sampling)
     bias(max(replicates // 4, 2), 500 if quick else 6000, sampling)
+    with warnings.catch_warnings(action="ignore", category=bh.ConvergenceWarning):  # the table gives the ESS
+        coverage(replicates, 500 if quick else 1000, sampling | {"draws": arguments.draws})
     if arguments.series:
         real_series(arguments.series, sampling)
 

@@ -63,7 +63,7 @@ def always_accept(rng_key, diffusion, tables, bridges):
 @pytest.mark.parametrize(("kernel", "is_right"), [(refresh_bridges, True), (always_accept, False)])
 def test_bridges_across_a_barrier_have_their_exact_law_only_under_the_right_kernel(kernel, is_right):
     grid, count, ends, step = Grid(np.linspace(-4, 4, 513), False), 4096, (-0.9, 0.6), 0.6
-    tables = Lamperti.of(np.diff(grid.edges), 3 * np.sin(3 * grid.middles), np.ones(512), False)
+    tables = Lamperti.of(np.diff(grid.edges), 2 * np.sin(2 * grid.middles), np.ones(512), False)
     intervals = Intervals.of(grid, *(np.full(count, a) for a in (ends[0], ends[1] - ends[0], step)))
 
     def middles(diffusion, tables):

@@ -47,7 +47,7 @@ class Paths(NamedTuple):
 
 def finite_numbers(values: Any, name: str, least: int = 0) -> np.ndarray:
     """One number or a one-dimensional array of at least `least` finite numbers, as float64."""
-    values = np.atleast_1d(values) if isinstance(values, Real | np.ndarray) else values
+    values = np.reshape(values, -1) if _is_single(values) else values
     table = load({name: values}, {name: "numeric"}, None).complete()
     if len(table.labels) < least:
         raise InputError(f"`{name}` must hold at least {least} number(s); it has {len(table.labels)}.")
@@ -75,7 +75,7 @@ def read_paths(
     """
     if time_unit is not None:
         checks.one_of("time_unit", time_unit, SECONDS)
-    unit, step = time_unit or "day", t if _is_length(t) else None
+    unit, step = time_unit or "day", t if _is_single(t) else None
     tables, (value, time, path) = _tables(x, None if step is not None else t, data, by, read)
     parts = [_path_steps(table, value, time, path, step, unit, backwards) for table in tables]
     steps = parts[0] if len(parts) == 1 else _join(parts)
@@ -107,8 +107,8 @@ def read_paths(
     return Paths(steps, value, unit if is_dated else None, notes, cautions)
 
 
-def _is_length(t: Any) -> bool:
-    return isinstance(t, Real | timedelta | np.timedelta64) or getattr(t, "shape", None) == ()
+def _is_single(value: Any) -> bool:
+    return isinstance(value, Real | timedelta | np.timedelta64) or getattr(value, "shape", None) == ()
 
 
 def _length(name: str, value: Any, unit: str) -> float:
@@ -177,7 +177,7 @@ def _path_steps(
         if column is not None and column.dtype.kind == "f" and np.isinf(column).any():
             raise InputError(f"Column {name!r} is infinite in {table.rows.describe(np.isinf(column))}.")
 
-    order, codes = np.arange(len(x), dtype=np.int32), np.zeros(len(x), np.int32)
+    order, codes = np.arange(len(x)), np.zeros(len(x), np.int32)
     if path is not None:
         Table({path: table.columns[path]}, table.labels, table.rows).complete()
         codes = pd.factorize(table.columns[path])[0].astype(np.int32)

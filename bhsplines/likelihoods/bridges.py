@@ -64,7 +64,8 @@ class BridgedDiffusion:
         first, last, h = tables.transform(start)[None], tables.transform(end)[None], duration[None] / m
         middle, reach = (first + last) / 2, jnp.sqrt(duration)[None] * GUIDE_REACH
         below, above = tables.drift(middle - reach), tables.drift(middle + reach)
-        slope, inner = (above - below) / (2 * reach), np.arange(1, m)[:, None]
+        # Only a pull inwards guides: at a barrier, a narrow guide would miss the wells on either side.
+        slope, inner = jnp.minimum(above - below, 0.0) / (2 * reach), np.arange(1, m)[:, None]
         # The bridge of this linear drift has a tridiagonal precision, whose eigenvectors are sines. The
         # fractions in `square` are Pade forms of its hyperbolic functions.
         sines, offsets = np.sqrt(2 / m) * np.sin(np.pi * inner * inner.T / m), inner / m - 0.5

@@ -35,7 +35,7 @@ def first_terms(problem: DriftProblem) -> tuple[SmoothTerm, ...]:
     if problem.known is None and not problem.is_constant:
         priors["diffusion"] = AdaptiveSpline()
     return tuple(
-        series.smooth_term(label, prior, problem.to_unit, *prior.first_caps(1, 0))
+        series.smooth_term(label, prior, problem.to_unit, prior.first_caps(1, 0)[0])
         for label, prior in priors.items()
     )
 

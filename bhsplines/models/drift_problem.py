@@ -53,7 +53,7 @@ class DriftProblem:
             if period is not None:
                 raise InputError("Give `period` or `bounds`, not both: a periodic drift has no ends.")
             checks.interval("bounds", bounds)
-            to_unit = UnitMap(*map(float, bounds))
+            to_unit = UnitMap(float(min(bounds)), float(max(bounds)))
             steps = steps.where(~to_unit.outside(steps.start))
             if len(steps.start) < MIN_STEPS or not steps.increment.any():
                 raise InputError(

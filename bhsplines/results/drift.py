@@ -80,7 +80,8 @@ class DriftFit(SeriesFit):
         By default `x` is an even grid over the states that the drift was estimated from.
         """
         checks.number("prob", prob, 0, 1)
-        x, columns = self.even_states() if x is None else finite_numbers(x, "x"), {}
+        x = self.even_states() if x is None else finite_numbers(x, "x")
+        columns: dict[str, np.ndarray] = {}
         for name, function in (
             ("drift", self.function),
             ("diffusion", self.diffusion),
@@ -92,7 +93,8 @@ class DriftFit(SeriesFit):
 
     def even_states(self, count: int = 201) -> np.ndarray:
         """An even grid over the part of `bounds` that the path visited."""
-        return np.linspace(*np.clip(self.grid.edges[[0, -1]], *self.bounds), count)
+        lower, upper = np.clip(self.grid.edges[[0, -1]], *self.bounds)
+        return np.linspace(lower, upper, count)
 
     def simulate(
         self, t: Any, *, start: Any = None, paths: int = 1, substeps: int = simulation.SUBSTEPS, seed: int = 0
@@ -104,7 +106,10 @@ class DriftFit(SeriesFit):
         start = np.median(self.states) if start is None else start
         simulation.check_simulation(t, start, paths, substeps, seed)
         draws = np.random.default_rng([seed, 1]).choice(self.curve.level.size, min(paths, MOST_DRAWS))
-        x, row = np.linspace(*self.grid.edges[[0, -1]], TABLE_POINTS), np.arange(paths) % len(draws)
+        x, row = (
+            np.linspace(self.grid.edges[0], self.grid.edges[-1], TABLE_POINTS),
+            np.arange(paths) % len(draws),
+        )
 
         def each_path(table: np.ndarray) -> Callable:
             table = np.broadcast_to(table[0], (len(draws), len(x)))
