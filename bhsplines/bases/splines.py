@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 import jax
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 
 from bhsplines.arrays import Array, namespace
 
@@ -101,35 +102,53 @@ def tensor_spline(
     """Evaluate a tensor-product spline at `x` (points, d).
 
     `coefficients` has one axis per covariate; entries past `level + order - 1` are padding and are
-    ignored. On a CPU this touches only the `order ** d` coefficients that matter at each point.
+    ignored. This touches only the `order ** d` coefficients that matter at each point.
     """
     xp = namespace(coefficients, x, *jax.tree.leaves(levels))
-    coefficients, x, levels = xp.asarray(coefficients), xp.asarray(x), xp.asarray(levels)
+    evaluate = _local_sum if xp is np else _differentiable_sum
+    return evaluate(xp.asarray(coefficients) * 1.0, xp.asarray(x), xp.asarray(levels), order, clamped)
+
+
+def _local_sum(coefficients: Array, x: Array, levels: Array, order: int, clamped: bool) -> Array:
     shape, flat = coefficients.shape, coefficients.ravel()
 
     def look_up(index: Array) -> Array:
-        if xp is np:
+        if namespace(flat) is np:
             return flat[index]
         return flat.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-    def sparse() -> Array:
-        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-        starts, values = zip(
-            *(_local_basis(x[:, axis], levels[axis], order, clamped) for axis in range(len(shape))),
-            strict=True,
-        )
-        corner = sum(map(operator.mul, starts, strides))
-        return sum(
-            look_up(corner + sum(map(operator.mul, steps, strides)))
-            * math.prod(map(list.__getitem__, values, steps))
-            for steps in itertools.product(range(order), repeat=len(shape))
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    starts, values = zip(
+        *(_local_basis(x[:, axis], levels[axis], order, clamped) for axis in range(len(shape))), strict=True
+    )
+    corner = sum(map(operator.mul, starts, strides))
+    return sum(
+        look_up(corner + sum(map(operator.mul, steps, strides)))
+        * math.prod(map(list.__getitem__, values, steps))
+        for steps in itertools.product(range(order), repeat=len(shape))
+    )
+
+
+def _local_sum_jvp(order: int, clamped: bool, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """The gradient of a look-up is a scatter, whose sums a GPU adds in no fixed order. There, go dense."""
+    (coefficients, x, levels), (of_coefficients, of_x, _) = primals, tangents
+    value, tangent = _differentiable_sum(*primals, order, clamped), 0.0
+
+    def dense(c: Array) -> Array:
+        return (tensor_basis(x, levels, order=order, clamped=clamped, shape=c.shape) * c.reshape(1, -1)).sum(
+            1
         )
 
-    def dense() -> Array:
-        # The gradient of a look-up is a scatter, whose sums a GPU adds in no fixed order.
-        return (tensor_basis(x, levels, order=order, clamped=clamped, shape=shape) * flat[None]).sum(1)
+    if not isinstance(of_coefficients, SymbolicZero):
+        local = functools.partial(_local_sum, x=x, levels=levels, order=order, clamped=clamped)
+        tangent += jax.lax.platform_dependent(of_coefficients, cpu=local, default=dense)
+    if not isinstance(of_x, SymbolicZero):
+        tangent += jax.jvp(lambda x: _local_sum(coefficients, x, levels, order, clamped), (x,), (of_x,))[1]
+    return value, tangent
 
-    return sparse() if xp is np else jax.lax.platform_dependent(cpu=sparse, default=dense)
+
+_differentiable_sum = jax.custom_jvp(_local_sum, nondiff_argnums=(3, 4))
+_differentiable_sum.defjvp(_local_sum_jvp, symbolic_zeros=True)
 
 
 def bspline(coefficients: Array, x: Array, level: Array, *, order: int = 4, clamped: bool = True) -> Array:

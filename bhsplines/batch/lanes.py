@@ -15,14 +15,22 @@ _MOST_SHARED = 4
 
 
 class Stacked:
-    """A device array whose leading axis is the lanes. It comes to the host at most once."""
+    """A device array whose leading axis is the lanes. The first `count` lanes are in use."""
 
-    def __init__(self, array: Array) -> None:
+    def __init__(self, array: Array, count: int) -> None:
+        self._count = count
         self.array, self.shape, self.dtype = array, array.shape[1:], array.dtype
         self.nbytes = array.nbytes // len(array)
 
+    def lane(self, index: int) -> np.ndarray:
+        """A lane on the host. All come over in one copy, unless most are padding."""
+        if self.nbytes >= LARGE and 8 * self._count < len(self.array) and len(self.array.devices()) == 1:
+            with jax.enable_x64(True):
+                return np.asarray(_take(self.array, index))
+        return self._on_host[index, ...]
+
     @cached_property
-    def on_host(self) -> np.ndarray:
+    def _on_host(self) -> np.ndarray:
         return np.asarray(self.array)
 
 
@@ -36,14 +44,14 @@ class Lane:
         self.shape, self.dtype, self.nbytes = stacked.shape, stacked.dtype, stacked.nbytes
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return np.array(self.stacked.on_host[self.index], dtype, copy=copy)
+        return np.array(self.stacked.lane(self.index), dtype, copy=copy)
 
 
 def unstack(array: Array, count: int) -> list[Any]:
     """The first `count` lanes of a result."""
-    stacked = Stacked(array)
+    stacked = Stacked(array, count)
     if stacked.nbytes < LARGE:
-        return [stacked.on_host[index, ...] for index in range(count)]
+        return [stacked.lane(index) for index in range(count)]
     return [Lane(stacked, index) for index in range(count)]
 
 
@@ -65,6 +73,11 @@ def stack(column: Sequence[Any], sharding: Any) -> Array:
     for source, index in sources.values():
         result = _fill(result, source[None] if isinstance(source, np.ndarray) else source, index)
     return result
+
+
+@jax.jit
+def _take(array: Array, index: Array) -> Array:
+    return array[index]
 
 
 @jax.jit

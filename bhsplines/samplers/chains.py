@@ -41,12 +41,22 @@ def _run_block(chain: tuple[Array, Any], kernel: Kernel, first: Array, count: Ar
 
     def body(i: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
         state, kept = step(first + i, carry[0])
+        state = jax.tree.map(lambda new, old: jnp.where(i < count, new, old), state, carry[0])
         return state, jax.tree.map(
             lambda a, x: jax.lax.dynamic_update_index_in_dim(a, x, i, 0), carry[1], kept
         )
 
     blank = jax.tree.map(lambda a: jnp.zeros((BLOCK, *a.shape), a.dtype), step.eval_shape(first, state)[1])
-    return jax.lax.fori_loop(jnp.zeros_like(count), count, body, (state, blank))
+    return jax.lax.fori_loop(0, _largest(count), body, (state, blank))
+
+
+@jax.custom_batching.custom_vmap
+def _largest(count: Array) -> Array:
+    """Under vmap, the largest count. A loop with a bound per lane would copy all its draws at every step."""
+    return count
+
+
+_largest.def_vmap(lambda size, is_batched, count: (count.max(), False))
 
 
 def _strong(tree: Any) -> Any:
