@@ -18,6 +18,7 @@ from bhsplines.models.sampling import Sampling, warn_unless_converged
 from bhsplines.priors import TruncatedSeries
 from bhsplines.results.drift import KEPT_STEPS, DriftFit
 from bhsplines.samplers import Backend
+from bhsplines.threads import one_blas_thread
 
 MAX_SUBSTEPS = 256
 MAX_POINTS = 4_000_000  # steps x substeps
@@ -26,6 +27,7 @@ AUTO_POINTS = 500_000
 REFIT_BIAS = 2 * TOLERANCE  # "auto" starts again if the fit itself shows this much bias
 
 
+@one_blas_thread()
 def drift(
     x: Any,
     t: Any,

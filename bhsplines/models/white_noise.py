@@ -15,11 +15,13 @@ from bhsplines.models.sampling import Sampling, warn_unless_converged
 from bhsplines.priors import TruncatedSeries
 from bhsplines.priors.levels import MAX_LEVEL
 from bhsplines.results.series import WhiteNoiseFit
+from bhsplines.threads import one_blas_thread
 
 FIRST_CAP = 128  # for a path
 SIZE_CELLS = 32  # a path's signal is averaged over this many cells to judge its size
 
 
+@one_blas_thread()
 def white_noise(
     *,
     n: float,
