@@ -1,6 +1,6 @@
 """The bias and coverage of `drift` on coarsely sampled paths, under its defaults.
 
-python -m benchmarks.drift_accuracy [--replicates N] [--draws N] [--series FOLDER] [--quick]
+python -m benchmarks.drift_accuracy [--replicates N] [--draws N] [--series FOLDER] [--only STUDY] [--quick]
 
 FOLDER holds nino12.csv and irates_1m.csv (columns t, x) and ngrip_10yr.csv (Age_BP, d18O).
 """
@@ -130,14 +130,19 @@ def main() -> None:
     parser.add_argument(
         "--draws", type=int, help="per chain in the coverage study (default: until converged)"
     )
+    parser.add_argument("--only", choices=("bias", "coverage", "series"), help="run one of the studies")
     arguments = parser.parse_args()
     quick = arguments.quick
     replicates, sampling = (2, {"target_ess": 100}) if quick else (max(arguments.replicates, 2), {})
     print(machine())
-    bias(max(replicates // 4, 2), 500 if quick else 6000, sampling)
-    with warnings.catch_warnings(action="ignore", category=bh.ConvergenceWarning):  # the table gives the ESS
-        coverage(replicates, 500 if quick else 1000, sampling | {"draws": arguments.draws})
-    if arguments.series:
+    if arguments.only in (None, "bias"):
+        bias(max(replicates // 4, 2), 500 if quick else 6000, sampling)
+    if arguments.only in (None, "coverage"):
+        with warnings.catch_warnings(
+            action="ignore", category=bh.ConvergenceWarning
+        ):  # the table has the ESS
+            coverage(replicates, 500 if quick else 1000, sampling | {"draws": arguments.draws})
+    if arguments.series and arguments.only in (None, "series"):
         real_series(arguments.series, sampling)
 
 
