@@ -124,24 +124,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--replicates", type=int, default=24, help="paths for coverage; bias takes a quarter")
+    parser.add_argument("--replicates", type=int, default=24, help="paths for coverage; bias takes half")
     parser.add_argument("--series", type=Path, metavar="FOLDER", help="also fit the three real series")
     parser.add_argument("--quick", action="store_true", help="two short paths of each kind, loosely sampled")
-    parser.add_argument(
-        "--draws", type=int, help="per chain in the coverage study (default: until converged)"
-    )
+    parser.add_argument("--draws", type=int, help="per chain on simulated paths (default: until converged)")
     parser.add_argument("--only", choices=("bias", "coverage", "series"), help="run one of the studies")
     arguments = parser.parse_args()
     quick = arguments.quick
     replicates, sampling = (2, {"target_ess": 100}) if quick else (max(arguments.replicates, 2), {})
     print(machine())
-    if arguments.only in (None, "bias"):
-        bias(max(replicates // 4, 2), 500 if quick else 6000, sampling)
-    if arguments.only in (None, "coverage"):
-        with warnings.catch_warnings(
-            action="ignore", category=bh.ConvergenceWarning
-        ):  # the table has the ESS
-            coverage(replicates, 500 if quick else 1000, sampling | {"draws": arguments.draws})
+    simulated = sampling | {"draws": arguments.draws}
+    with warnings.catch_warnings(action="ignore", category=bh.ConvergenceWarning):  # the tables show it
+        if arguments.only in (None, "bias"):
+            bias(max(replicates // 2, 2), 500 if quick else 6000, simulated)
+        if arguments.only in (None, "coverage"):
+            coverage(replicates, 500 if quick else 1000, simulated)
     if arguments.series and arguments.only in (None, "series"):
         real_series(arguments.series, sampling)
 

@@ -53,7 +53,7 @@ class Grid(NamedTuple):
 
 @pytree
 class Lamperti:
-    """Tables of Y and of its drift a. Beyond the grid, a is mirrored, or wraps."""
+    """Tables of Y and of its drift a. Beyond the grid, a wraps, or is mirrored about its straight trend."""
 
     at_edges: Array  # Y at the edges of the cells, from zero
     table: Array  # a at evenly spaced Y
@@ -82,9 +82,16 @@ class Lamperti:
 
     def drift(self, y: Array) -> Array:
         xp, share = namespace(y), y * (1 / self.at_edges[-1])
+        if self.periodic:
+            return _look_up(self.table, share - xp.floor(share))
         # Holding the edge value instead would let one ill-determined number govern a whole half-line.
-        mirrored = xp.abs(share - 2 * xp.floor(share / 2 + 0.5))
-        return _look_up(self.table, share - xp.floor(share) if self.periodic else mirrored)
+        mirrored, offsets = (
+            xp.abs(share - 2 * xp.floor(share / 2 + 0.5)),
+            np.linspace(-0.5, 0.5, len(self.table)),
+        )
+        return _look_up(self.table, mirrored) + (self.table @ offsets / (offsets @ offsets)) * (
+            share - mirrored
+        )
 
     def transition(self, y: Array, h: Array) -> tuple[Array, Array]:
         """The mean change and the variance of Y, a time `h` after `y`."""

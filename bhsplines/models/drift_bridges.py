@@ -1,6 +1,7 @@
 """The posterior of a drift with points imputed between the observations."""
 
 import math
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,15 +11,15 @@ from bhsplines.likelihoods.bridges import BridgedDiffusion, Intervals
 from bhsplines.models import series
 from bhsplines.models.drift_problem import DriftDraws, DriftProblem
 from bhsplines.models.drift_substeps import Estimate
-from bhsplines.models.sampling import CAREFUL, LONG_WARM_UP, Sampling, advance, sample_until_converged
+from bhsplines.models.sampling import Sampling, advance, sample_until_converged
 from bhsplines.models.smooths import SmoothTerm
 from bhsplines.models.standardise import INTERCEPT_SD, resolution_floor
 from bhsplines.priors import AdaptiveSpline, FlooredExp, LinearPrior, Prior
 from bhsplines.results.curve import Curve
 from bhsplines.results.diffusion import KnownDiffusion, LearntDiffusion
 from bhsplines.samplers import Backend, Chains, Tuning
-from bhsplines.samplers.bridge_pilot import fit_bridge_pilot
-from bhsplines.samplers.bridges import BridgeSweep
+from bhsplines.samplers.bridge_pilot import fit_bridge_pilot, recentre
+from bhsplines.samplers.bridges import BridgeSweep, GivenBridges
 from bhsplines.samplers.frames import Draw
 from bhsplines.samplers.sweep import choose_tuning
 
@@ -106,24 +107,28 @@ def sample_bridged(
         link, unit = diffusion.model.link, float(diffusion.sigma_unit[0])
         return drift, problem.known or LearntDiffusion(intercept, rest[0] if rest else None, link, unit)
 
-    seed = np.random.SeedSequence(settings.seed)
-    chains = Chains(BridgeSweep(target, Tuning()), settings.chains, seed, backend)
-
-    def warm_up(tuning: Tuning, length: int) -> None:
-        chains.kernel = BridgeSweep(target, tuning)
-        rates = jax.tree.map(lambda rate: rate[:, length // 4 :], advance(chains, length, bar, "warm-up")[1])
-        tuning = choose_tuning(tuning, chains.states.sweep, rates, len(smooths))
-        if rates.fresh.mean() < GOOD_FRAMES:  # one long step sticks wherever the tails are heavy
-            tuning = tuning._replace(step_size=min(tuning.step_size, SHORT_STEP), fresh_moves=0)
-        chains.kernel = BridgeSweep(target, tuning)
-
     with settings.progress_bar() as bar:
-        warm_up(Tuning(), WARM_UP)
+        chains = _warm_up(target, settings, backend, bar)
         draw, convergence = sample_until_converged(
             lambda draws: advance(chains, draws, bar, "sampling")[0],
             lambda draw: problem.monitor(*functions(draw)),
             settings,
             target.size,
-            lambda: warm_up(CAREFUL, LONG_WARM_UP),
         )
     return DriftDraws(*functions(draw), convergence, series.cap_notes(smooths, curves(draw)))
+
+
+def _warm_up(target: GivenBridges, settings: Sampling, backend: Backend, bar: Any) -> Chains:
+    """Tuned chains. Poor frames are made again about the first draws, and the chains start afresh."""
+    for is_last in (False, True):
+        seed = np.random.SeedSequence(settings.seed)
+        chains = Chains(BridgeSweep(target, Tuning()), settings.chains, seed, backend)
+        draw, rates = jax.tree.map(lambda a: a[:, WARM_UP // 4 :], advance(chains, WARM_UP, bar, "warm-up"))
+        if (is_good := rates.fresh.mean() > GOOD_FRAMES) or is_last:
+            break
+        target = recentre(target, draw, backend)
+    tuning = choose_tuning(Tuning(), chains.states.sweep, rates, len(target.tables))
+    if not is_good:  # one long step sticks wherever the tails are heavy
+        tuning = tuning._replace(step_size=min(tuning.step_size, SHORT_STEP), fresh_moves=0)
+    chains.kernel = BridgeSweep(target, tuning)
+    return chains

@@ -12,6 +12,7 @@ from bhsplines.samplers import bridge_frames as frames
 from bhsplines.samplers.backend import Backend
 from bhsplines.samplers.bridge_frames import Expansion, LevelTable, Lift
 from bhsplines.samplers.bridges import GivenBridges, refresh_bridges
+from bhsplines.samplers.frames import Draw
 
 MAX_ITERATIONS = 60
 AVERAGED = 5  # the last iterations, whose steps shrink so that the bridges' noise averages out
@@ -78,6 +79,25 @@ def fit_bridge_pilot(
         pilot, report = backend.call(_iterate, diffusion, lift, pilot, MAX_ITERATIONS + count, 1 / count)
     target = GivenBridges(diffusion, lift, report.expansion, report.tables, pilot.bridges)
     return target, jax.device_get(report.level_probabilities)
+
+
+def recentre(target: GivenBridges, draw: Draw, backend: Backend) -> GivenBridges:
+    """The target with frames about the mean of some draws (chain, draw, ...), which EM's mode can miss."""
+    diffusion, (linear, smooth, level) = jax.device_get(target.diffusion), draw.coefficients
+    point = [linear.mean((0, 1))]
+    for i, (term, features) in enumerate(zip(diffusion.model.terms, diffusion.cells.features, strict=True)):
+        total = sum(
+            smooth[i][level[..., i] == k].sum(0) @ term.basis.design(features, term.axis_levels[k])
+            for k in np.unique(level[..., i])
+        )
+        design = frames.parameter_design(term, features, len(term.axis_levels) - 1)
+        point.append(np.linalg.lstsq(design.T, total / level[..., i].size, 1e-4)[0])
+    typical = np.median(level, axis=(0, 1)).astype(int), draw.log_scale.mean((0, 1))
+    pilot = BridgePilot(np.concatenate(point), target.expansion.gram, *typical, target.bridges, 0.0)
+    for count in range(1, AVERAGED + 1):
+        moved, report = backend.call(_iterate, target.diffusion, target.lift, pilot, count, 1 / count)
+        pilot = pilot._replace(gram=moved.gram, bridges=moved.bridges)
+    return GivenBridges(target.diffusion, target.lift, report.expansion, report.tables, pilot.bridges)
 
 
 def _iterate(
