@@ -16,6 +16,7 @@ from bhsplines.models import posterior
 from bhsplines.models.sampling import Sampling, sample_whitened
 from bhsplines.priors import FlooredExp, LinearPrior
 from bhsplines.samplers import Backend, WhitenedRegression, find_frames
+from bhsplines.samplers.conditional import ConditionalRegression
 from tests.reference import GRID, cosine_features, half_cauchy_of_log, integrate_mean, solve, worst_error
 
 LIMIT = 4.0  # Monte Carlo standard errors
@@ -92,7 +93,7 @@ def test_a_dropped_jacobian_is_caught(monkeypatch):
     @pytree
     class NoJacobian(WhitenedRegression):
         def place(self, position):
-            return *WhitenedRegression.place(self, position)[:2], 0.0
+            return *WhitenedRegression.place(self, position)[:2], np.zeros(1)
 
     monkeypatch.setattr(posterior, "WhitenedRegression", NoJacobian)
     assert error(fit("y ~ a", "s(a)", 5), normal_answer("a", 5), 5) > 2 * LIMIT
@@ -109,7 +110,8 @@ def test_a_dropped_proposal_ratio_is_caught(monkeypatch, columns, sigma, cap):
     assert error(fit("y ~ a", sigma, cap), normal_answer(columns, cap), cap) > 2 * LIMIT
 
 
-def test_smooth_mean_with_weights():
+@functools.cache
+def smooth_mean_answer():
     y, w = DATA.wavy.to_numpy(), DATA.w.to_numpy()
     unit = residual_sd(y, w=w)
 
@@ -125,10 +127,15 @@ def test_smooth_mean_with_weights():
         return log_p, np.column_stack([drawn[:, :2], values[:, N:], x[:, 1], mean])
 
     levels = list(itertools.product(range(1, 4), repeat=2))
-    answer = solve(levels, np.sum(levels, 1) * np.log(0.7), lambda k: k[0] + 5, log_joint, size=15_000)
+    return solve(levels, np.sum(levels, 1) * np.log(0.7), lambda k: k[0] + 5, log_joint, size=15_000)
+
+
+@pytest.mark.parametrize("target", [WhitenedRegression, ConditionalRegression])
+def test_smooth_mean_with_weights(monkeypatch, target):
+    monkeypatch.setattr(posterior, "WhitenedRegression", target)
     mean_prior = bh.AdaptiveSpline(levels=bh.Geometric(0.3, max_level=3), scale=bh.HalfCauchy(1.0), decay=2)
     result = fit("wavy ~ a + s(b)", "s(a)", 3, weights="w", mean_prior=mean_prior)
-    assert error(result, answer, 3, result.mean(NEW)) < LIMIT
+    assert error(result, smooth_mean_answer(), 3, result.mean(NEW)) < LIMIT
 
 
 def test_student_errors_with_bounded_coefficients():

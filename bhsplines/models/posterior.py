@@ -16,6 +16,7 @@ from bhsplines.results.convergence import Convergence
 from bhsplines.results.regression import RegressionDraws
 from bhsplines.samplers import Backend, WhitenedRegression, find_frames
 from bhsplines.samplers.backend import to_numpy
+from bhsplines.samplers.conditional import sturdier
 from bhsplines.samplers.frames import PROBES, Draw  # noqa: F401
 
 CHECKED_DRAWS = 12
@@ -70,7 +71,9 @@ def sample(
     while True:
         problem, target, is_exact, _ = frame(problem, backend, refinement)
         target = sampler.put(target)
-        draw, convergence = sample_whitened(target, functools.partial(monitor, problem), settings, sampler)
+        draw, convergence = sample_whitened(
+            target, functools.partial(monitor, problem), settings, sampler, sturdier
+        )
         draw = jax.tree.map(lambda a: a.astype(f"{a.dtype.kind}8", copy=False), draw)
         shares = [
             np.bincount(level, minlength=len(term.axis_levels)) / len(level)

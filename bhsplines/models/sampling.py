@@ -24,8 +24,8 @@ DRAWS_PER_ESS = 100  # with draws=None, sampling stops at this many draws for ea
 MIN_DRAWS = 200  # per chain; fewer make R-hat too noisy to pass
 WARM_UP = 60
 LONG_WARM_UP = 400
-POOR_ESS_PER_DRAW = 0.08
-CAREFUL = Tuning(target_acceptance=0.92, turn=2.5)
+POOR_ESS_PER_DRAW = 0.1
+CAREFUL = Tuning(target_acceptance=0.92, turn=1.8)
 
 Monitor = Callable[[Any], Mapping[str, np.ndarray]]
 
@@ -78,29 +78,29 @@ def sample_until_converged(
     monitor: Monitor,
     settings: Sampling,
     parameters: int,
-    retune: Callable[[], None] | None = None,
+    retune: Callable[[], Callable[[int], Any] | None] | None = None,
     backend: Backend | None = None,
 ) -> tuple[Any, Convergence]:
     """Collect `run(draws)` until every monitored quantity has converged, or the draws run out.
 
-    If the first batch mixes poorly and there is a `retune`, it is called and that batch is dropped.
+    The first time that they mix poorly, the draws are dropped and `retune` is called; it may return a new `run`.
     """
-    done, limit = settings.draw_range(parameters)
-    kept = run(done)
+    first, limit = settings.draw_range(parameters)
+    kept, done = run(first), first
     # A batch's first draws all have one shape, so the device can diagnose them together.
     diagnose_fn = functools.partial(backend.call, diagnose) if backend and backend.in_lockstep else diagnose
     while True:
         convergence = Convergence.of(monitor(kept), settings.target_ess, diagnose_fn)
         ess = np.nan_to_num(convergence.ess.min(), nan=1.0)
         if retune and not convergence.converged and ess < POOR_ESS_PER_DRAW * done * settings.chains:
-            retune()
+            run, retune, done = retune() or run, None, first
             kept = run(done)
         elif convergence.converged or done >= limit:
             return kept, convergence
         else:
             more = min(math.ceil(done * np.clip(1.2 * settings.target_ess / ess - 1, 0.5, 3.0)), limit - done)
             kept, done = join([kept, run(more)]), done + more
-        retune, diagnose_fn = None, diagnose
+        diagnose_fn = diagnose
 
 
 def advance(chains: Chains, iterations: int, bar: tqdm, stage: str, part: int | None = None) -> Any:
@@ -111,25 +111,35 @@ def advance(chains: Chains, iterations: int, bar: tqdm, stage: str, part: int | 
 
 
 def sample_whitened(
-    target: Target, monitor: Monitor, settings: Sampling, backend: Backend
+    target: Target,
+    monitor: Monitor,
+    settings: Sampling,
+    backend: Backend,
+    sturdier: Callable[[Any], Target] = lambda target: target,
 ) -> tuple[Any, Convergence]:
-    """Warm up, choose the mix of moves, and sample. A posterior that mixes poorly gets a second, careful try."""
-    terms = 0 if target.proposal is None else len(target.proposal.width)
-    chains = Chains(Sweep(target, Tuning()), settings.chains, np.random.SeedSequence(settings.seed), backend)
+    """Warm up, choose the mix of moves, and sample.
 
-    def warm_up(tuning: Tuning, length: int) -> None:
-        chains.kernel = Sweep(target, tuning)
+    A posterior that mixes poorly gets a second try with smaller steps, on `sturdier(target)`.
+    """
+    terms, seeds = (
+        0 if target.proposal is None else len(target.proposal.width),
+        np.random.SeedSequence(settings.seed),
+    )
+
+    def warmed_up(target: Target, tuning: Tuning, length: int) -> Callable[[int], Any]:
+        chains = Chains(Sweep(target, tuning), settings.chains, seeds.spawn(1)[0], backend)
         rates = jax.tree.map(lambda rate: rate[:, length // 4 :], advance(chains, length, bar, "warm-up", 1))
         chains.kernel = Sweep(target, choose_tuning(tuning, chains.states, rates, terms))
+        return lambda draws: advance(chains, draws, bar, "sampling", 0)
 
     with settings.progress_bar() as bar:
-        warm_up(Tuning(), WARM_UP)
+        run = warmed_up(target, Tuning(), WARM_UP)
         return sample_until_converged(
-            lambda draws: advance(chains, draws, bar, "sampling", 0),
+            run,
             monitor,
             settings,
             target.size,
-            lambda: warm_up(CAREFUL, LONG_WARM_UP),
+            lambda: warmed_up(sturdier(target), CAREFUL, LONG_WARM_UP),
             backend,
         )
 

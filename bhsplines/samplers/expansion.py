@@ -17,6 +17,7 @@ from bhsplines.arrays import Array, row
 from bhsplines.likelihoods import Points, Regression
 
 MEAN, SIGMA, DF = range(3)
+LOOSE_ETA = 0.5  # a posterior sd of eta at which sigma counts as poorly known
 
 
 class Spread(NamedTuple):
@@ -78,6 +79,17 @@ def expand(
     second = {(a, b): -derivative(first[a], b, at) for a in range(len(at)) for b in range(a + 1)}
     curvature = [[second[max(a, b), min(a, b)] for b in range(len(at))] for a in range(len(at))]
     return Expansion(jnp.stack([fn(at) for fn in first]), jnp.array(curvature))
+
+
+def guard(expansion: Expansion, points: Points, spread: Spread) -> Expansion:
+    """Add curvature in eta at points where sigma is poorly known and the residuals are small.
+
+    To second order such a point is a slope without end, and would lend fine levels and large scales
+    an evidence that they do not have.
+    """
+    slope = jnp.minimum(expansion.gradient[SIGMA].sum(0), 0.0)
+    extra = jnp.minimum(spread.eta / LOOSE_ETA, 1.0) ** 2 * slope**2 / jnp.maximum(points.count, 1.0)
+    return expansion._replace(curvature=expansion.curvature.at[SIGMA, SIGMA, 0].add(extra))
 
 
 def linear_designs(model: Regression, points: Points) -> list[Array]:

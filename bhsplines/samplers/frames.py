@@ -12,7 +12,14 @@ from bhsplines.likelihoods import Coefficients, Parameters, Points, Regression
 from bhsplines.likelihoods.points import sum_chunks
 from bhsplines.samplers import expansion as ex
 from bhsplines.samplers.linalg import eigh, inverse_cholesky
-from bhsplines.samplers.pilot import Pilot, coefficient_jacobian, fit_pilot, prior_precision, split
+from bhsplines.samplers.pilot import (
+    Pilot,
+    coefficient_jacobian,
+    fit_pilot,
+    membership,
+    prior_precision,
+    split,
+)
 from bhsplines.samplers.reversible_jump import JumpProposal, Position, build_proposal
 from bhsplines.samplers.term_frames import TermFrame, log_posterior_table, scale_grid, term_frame
 
@@ -54,21 +61,22 @@ class WhitenedRegression:
 
     @property
     def size(self) -> int:
-        return len(self.frames.linear_mean) + sum(term.size for term in self.model.terms)
+        return self.frames.linear_mean.shape[0] + sum(term.size for term in self.model.terms)
 
     @property
     def proposal(self) -> JumpProposal | None:
         return self.frames.proposal
 
     def place(self, position: Position) -> tuple[Parameters, Coefficients, Array]:
-        """The parameters and coefficients at a position, and the log-Jacobian of the map."""
+        """The parameters and coefficients at a position, and the parts of the map's log-Jacobian by term."""
         model, frames, level = self.model, self.frames, position.level
-        z, log_jacobian, start = position.z, 0.0, len(frames.linear_mean)
+        z, start = position.z, len(frames.linear_mean)
+        log_jacobians = jnp.zeros(len(model.terms))
         if frames.mixing is not None:
             used = jnp.concatenate([row(term.weights, level[i]) > 0 for i, term in enumerate(model.terms)])
             mixed = frames.mixing @ jnp.where(used, z[start:], 0.0)
             z = jnp.concatenate([z[:start], jnp.where(used, mixed, z[start:])])
-            log_jacobian += jnp.sum(jnp.log(jnp.diag(frames.mixing)), where=used)
+            log_jacobians += membership(model)[:, start:] @ (used * jnp.log(jnp.diag(frames.mixing)))
         z_linear, z_smooth = split(model, z)
         linear, smooth, coefficients = frames.linear_mean + frames.linear_root @ z_linear, [], []
         for i, term in enumerate(model.terms):
@@ -76,20 +84,20 @@ class WhitenedRegression:
             smooth.append(v)
             coefficients.append(term.coefficients(v, level[i]))
             linear -= frames.coupling[i][level[i]] @ coefficients[i]
-            log_jacobian += log_det
+            log_jacobians = log_jacobians.at[i].add(log_det)
         parameters = Parameters(linear, tuple(smooth), level, position.log_scale)
         return (
             parameters,
             Coefficients(model.linear_prior.coefficients(linear), tuple(coefficients), level),
-            log_jacobian,
+            log_jacobians,
         )
 
     def logdensity(self, position: Position) -> Array:
-        parameters, coefficients, log_jacobian = self.place(position)
+        parameters, coefficients, log_jacobians = self.place(position)
         return (
             self.model.log_prior(parameters)
             + self.model.log_likelihood(coefficients, self.points)
-            + log_jacobian
+            + log_jacobians.sum()
         )
 
     def draw(self, position: Position) -> Draw:
@@ -109,7 +117,7 @@ def find_frames(model: Regression, points: Points, level: Array) -> tuple[Frames
     parameters = pilot.parameters
     coefficients = model.coefficients(parameters)
     predictors = model.predictors(coefficients, points)
-    expansion = ex.expand(model, predictors, points, pilot.spread)
+    expansion = ex.guard(ex.expand(model, predictors, points, pilot.spread), points, pilot.spread)
     gradient, precision = _joint_expansion(model, points, parameters, expansion)
 
     start = len(parameters.linear)
@@ -125,8 +133,7 @@ def find_frames(model: Regression, points: Points, level: Array) -> tuple[Frames
         frames, cross, at_pilot = _frames_of_term(
             model, i, points, expansion, value, to_whitened, linear_score
         )
-        can_stray = model.terms[i].scale is not None and (model.student or i >= model.mean_terms)
-        terms.append(frames.guarded(parameters.log_scale[i]) if can_stray else frames)
+        terms.append(frames)
         coupling.append(jnp.einsum("ab,lbc->lac", linear_root, cross))
         shift += at_pilot
 

@@ -33,6 +33,13 @@ def split(model: Regression, flat: Array) -> tuple[Array, tuple[Array, ...]]:
     return linear, tuple(smooth)
 
 
+def membership(model: Regression) -> np.ndarray:
+    """Ones where a term owns a parameter: (terms, parameters)."""
+    terms = np.arange(len(model.terms))
+    owner = np.repeat([-1, *terms], [len(model.linear_prior.target), *(term.size for term in model.terms)])
+    return 1.0 * (owner == terms[:, None])
+
+
 def coefficient_jacobian(model: Regression, parameters: Parameters) -> Array:
     """d coefficients / d parameters, linear block first."""
     smooth = [
@@ -53,10 +60,7 @@ def prior_precision(model: Regression, parameters: Parameters) -> Array:
 def fit_pilot(model: Regression, points: Points, level: Array) -> Pilot:
     """Damped Newton steps on the coefficients, with fixed-point updates of the scales and spreads."""
     order = ex.side_order(model, points)
-    owner = np.repeat(
-        np.arange(-1, len(model.terms)), [len(model.linear_prior.target), *(t.size for t in model.terms)]
-    )
-    members = 1.0 * (owner == np.arange(len(model.terms))[:, None])  # (terms, parameters)
+    members = membership(model)
 
     def unpack(x: Array, log_scale: Array) -> Parameters:
         return Parameters(*split(model, x), level, log_scale)

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from blackjax.base import SamplingAlgorithm
 
-from bhsplines.arrays import Array
+from bhsplines.arrays import Array, namespace
 
 DEFENSIVE_SHARE = 0.01  # of global proposals are uniform, so every cell stays reachable
 LOCAL_CELLS = 4  # a local move shifts a log-scale by at most this many cells
@@ -87,17 +88,27 @@ def build_proposal(
         own = jnp.tile(jnp.arange(levels)[:, None], slots)
         return own.at[: len(table), : table.shape[1]].set(table)
 
-    prob = jnp.stack([probabilities(table) for table in tables])
-    within = jnp.cumsum(prob, axis=2)
-    total = jnp.cumsum(within[:, :, -1], axis=1)
     return JumpProposal(
-        log_prob=jnp.log(prob),
-        level_cdf=total / total[:, -1:],
-        cell_cdf=within / jnp.where(within[:, :, -1:] > 0, within[:, :, -1:], 1.0),
+        *_tabulate(jnp.stack([probabilities(table) for table in tables])),
         lowest=jnp.zeros(len(tables)) if lowest is None else jnp.asarray(lowest),
         width=jnp.zeros(len(tables)) if width is None else jnp.asarray(width),
         neighbours=jnp.stack([padded(table) for table in neighbours]),
     )
+
+
+def widened(proposal: JumpProposal, power: float = 0.25) -> JumpProposal:
+    """An even mixture of a proposal and a much flatter copy, for a target that it covers poorly."""
+    prob = np.exp(np.asarray(proposal.log_prob))
+    flat = prob**power / np.sum(prob**power, axis=(1, 2), keepdims=True)
+    with np.errstate(divide="ignore"):  # padding has probability zero
+        return JumpProposal(*_tabulate((prob + flat) / 2), *proposal[3:])
+
+
+def _tabulate(prob: Array) -> tuple[Array, Array, Array]:
+    """`log_prob`, `level_cdf` and `cell_cdf` from (terms, levels, cells) probabilities."""
+    xp, within = namespace(prob), prob.cumsum(2)
+    total, of_level = within[:, :, -1].cumsum(1), within[:, :, -1:]
+    return xp.log(prob), total / total[:, -1:], within / xp.where(of_level > 0, of_level, 1.0)
 
 
 def draw_global(proposal: JumpProposal, uniform: Array) -> tuple[Array, Array]:

@@ -40,15 +40,6 @@ class TermFrame(NamedTuple):
         sd = jax.lax.rsqrt(self.curvature + jnp.exp(-2 * log_scale))
         return self.vectors @ (sd * (sd * self.pull + z @ self.vectors)), jnp.sum(jnp.log(sd))
 
-    def guarded(self, log_scale: Array) -> "TermFrame":
-        """Raise the curvature where a pull meets almost none, for a likelihood that is not quadratic.
-
-        A lone small residual looks like a slope without end, and would lend large scales an evidence
-        that they do not have. Directions that the data inform at the scale `log_scale` are unchanged.
-        """
-        least = jnp.minimum(self.pull**2, jnp.exp(-2 * log_scale)) / 4
-        return self._replace(curvature=jnp.maximum(self.curvature, least))
-
     def log_evidence(self, log_scale: Array) -> Array:
         """The log of the quadratic likelihood's integral over v."""
         variance = jnp.exp(2 * log_scale)
