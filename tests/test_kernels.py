@@ -14,7 +14,7 @@ PMF, COUNT = np.array([0.1, 0.2, 0.3, 0.4]), 20_000
 
 
 def logdensity(position):
-    """Level k has probability PMF[k], log s ~ N(k / 2, 1), and z + 1 is the log of a Gamma(3 + k) variable."""
+    """P(level k) = PMF[k], log s ~ N(k / 2, 1), and exp(z + 1) ~ Gamma(3 + k)."""
     k, u = position.level[0], position.z + 1
     of_z = jnp.sum((3 + k) * u - jnp.exp(u) - jax.scipy.special.gammaln(3.0 + k))
     return jnp.log(PMF)[k] - 0.5 * (position.log_scale[0] - k / 2) ** 2 + of_z

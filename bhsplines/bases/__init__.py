@@ -1,8 +1,8 @@
 """Families of functions on the unit cube."""
 
+from bhsplines.bases.protocol import Basis
 from bhsplines.bases.series import SeriesBasis, series_basis
 from bhsplines.bases.splines import SplineBasis, bspline, bspline_basis, tensor_basis, tensor_spline
-from bhsplines.bases.protocol import Basis
 from bhsplines.bases.unit_map import UnitMap
 
 __all__ = [

@@ -107,13 +107,14 @@ def fit_each(
                 in_flight, more = in_flight + started, started == wanted
                 continue
             with changed:
-                if not finished and not (group := lockstep and lockstep.ready(in_flight)):
+                group = lockstep.ready(in_flight) if lockstep and not finished else None
+                if not finished and group is None:
                     changed.wait(1.0)
                     continue
                 done = [finished.popleft() for _ in range(len(finished))]
             in_flight -= len(done)
             yield from done
-            if lockstep and not done:
+            if lockstep and group:
                 lockstep.dispatch(group)
     finally:
         stopped.set()

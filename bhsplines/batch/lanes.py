@@ -56,7 +56,7 @@ def unstack(array: Array, count: int) -> list[Any]:
 
 
 def stack(column: Sequence[Any], sharding: Any) -> Array:
-    """One argument of every lane, on the device. Large parts that are already there, or shared, are not copied."""
+    """One argument of every lane, on the device. Large parts that are there, or shared, are not copied."""
     sources: dict[int, tuple[Any, np.ndarray]] = {}
     if column[0].nbytes >= LARGE and len(sharding.device_set) == 1:
         for lane, value in enumerate(column):
@@ -70,8 +70,8 @@ def stack(column: Sequence[Any], sharding: Any) -> Array:
     if not sources:
         return jax.device_put(np.array(column), sharding)
     result = jnp.zeros((len(column), *column[0].shape), column[0].dtype, device=sharding)
-    for source, index in sources.values():
-        result = _fill(result, source[None] if isinstance(source, np.ndarray) else source, index)
+    for source, indices in sources.values():
+        result = _fill(result, source[None] if isinstance(source, np.ndarray) else source, indices)
     return result
 
 

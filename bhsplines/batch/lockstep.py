@@ -68,7 +68,7 @@ class Lockstep:
                 results = program(signature)(*(stack(column, signature.sharding()) for column in columns))
             leaves, structure = jax.tree.flatten(jax.block_until_ready(results))
             for (_, future), *own in zip(group, *(unstack(leaf, len(group)) for leaf in leaves), strict=True):
-                future.set_result(structure.unflatten(own))
+                future.set_result(jax.tree.unflatten(structure, own))
         except BaseException as error:
             for _, future in group:
                 if not future.done():

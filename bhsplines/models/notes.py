@@ -18,7 +18,8 @@ def bound_notes(problem: Problem, arrays: Arrays, draws: RegressionDraws) -> lis
 
 
 def _sigma_notes(problem: Problem, arrays: Arrays, draws: RegressionDraws) -> list[str]:
-    prior, notes = problem.sigma_prior, []
+    prior = problem.sigma_prior
+    notes: list[str] = []
     given = {name: value for name in ("lower", "upper", "average") if (value := getattr(prior, name, None))}
     if not given:
         return notes

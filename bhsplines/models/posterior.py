@@ -17,7 +17,7 @@ from bhsplines.results.regression import RegressionDraws
 from bhsplines.samplers import Backend, WhitenedRegression, find_frames
 from bhsplines.samplers.backend import to_numpy
 from bhsplines.samplers.conditional import sturdier
-from bhsplines.samplers.frames import PROBES, Draw  # noqa: F401
+from bhsplines.samplers.frames import Draw
 
 CHECKED_DRAWS = 12
 CHECK_ROWS = 16_384  # rows per compiled call
@@ -44,8 +44,8 @@ def frame(problem: Problem, backend: Backend, refinement: int = 1) -> Framed:
         points = problem.with_features(pad(bare))
         if level is None:
             level, rounds = np.array([_first_level(term) for term in model.terms], int), 0
-        on_device = backend.put((model, points))
-        frames, survey = backend.call(find_frames, *on_device, level)
+        model, points = backend.put((model, points))
+        frames, survey = backend.call(find_frames, model, points, level)
         probabilities, highest_eta = to_numpy((survey.level_probabilities, survey.highest_eta))
 
         best = np.array([law.argmax() for law in probabilities], int)
@@ -59,7 +59,7 @@ def frame(problem: Problem, backend: Backend, refinement: int = 1) -> Framed:
             problem, level = grown, None
         else:
             is_exact = compressed is None or compressed.is_exact
-            return Framed(problem, WhitenedRegression(*on_device, frames), is_exact, best)
+            return Framed(problem, WhitenedRegression(model, points, frames), is_exact, best)
 
 
 def sample(
@@ -97,7 +97,7 @@ def monitor(problem: Problem, draw: Draw) -> dict[str, np.ndarray]:
     p, q = len(design.mean.names), len(design.sigma.names)
     quantities = {f"beta[{name}]": draws.mean.linear[..., i] for i, name in enumerate(design.mean.names)}
     quantities |= {f"gamma[{design.sigma.names[i]}]": draws.eta.linear[..., i] for i in range(1, q)}
-    intercept = draw.coefficients.linear[..., p : p + 1] if problem.sigma_prior.has_intercept else 0.0
+    intercept: Array = draw.coefficients.linear[..., p : p + 1] if problem.sigma_prior.has_intercept else 0.0
     if not draws.eta.curves:
         quantities["sigma"] = intercept
     for i, curve in enumerate(draws.mean.curves + draws.eta.curves):
@@ -114,7 +114,7 @@ def monitor(problem: Problem, draw: Draw) -> dict[str, np.ndarray]:
 def shortcut_error(
     problem: Problem, target: WhitenedRegression, draw: Draw, backend: Backend, sampler: Backend
 ) -> float:
-    """How much the sampled log-likelihood's error against the rows varies over draws; a constant is harmless."""
+    """The range, over draws, of the sampled log-likelihood's error; a constant error is harmless."""
     flat = jax.tree.map(lambda a: a.reshape(a.shape[0] * a.shape[1], -1), draw.coefficients)
     # Evenly through the draws in order of level, so that the roughest curves are among them.
     chosen = np.argsort(flat.level.sum(1), kind="stable")[

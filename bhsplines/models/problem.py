@@ -115,7 +115,7 @@ class Problem:
         )
 
     def grown(self, probabilities: Sequence[np.ndarray]) -> "Problem":
-        """The problem with higher default caps where each term's law of levels presses on them; else itself."""
+        """The problem with higher default caps where these laws of the levels press on them; else itself."""
         laws = zip(self.smooths, self.model.terms, probabilities, strict=True)
         smooths = tuple(smooth.grown(term.axis_levels, law) for smooth, term, law in laws)
         return (

@@ -61,7 +61,7 @@ class Sampling:
         return first, self.draws or min(most, room)
 
     def progress_bar(self, unit: str = "draw", total: int | None = 0) -> tqdm:
-        """With "auto", a bar that appears on terminals and in notebooks once a run has lasted a while."""
+        """With "auto", a bar that appears on terminals and in notebooks after a while."""
         if self.progress == "auto":
             return tqdm(
                 total=total,
@@ -83,7 +83,8 @@ def sample_until_converged(
 ) -> tuple[Any, Convergence]:
     """Collect `run(draws)` until every monitored quantity has converged, or the draws run out.
 
-    The first time that they mix poorly, the draws are dropped and `retune` is called; it may return a new `run`.
+    The first time that they mix poorly, they are dropped and `retune` is called, which may return a
+    new `run`.
     """
     first, limit = settings.draw_range(parameters)
     kept, done = run(first), first

@@ -9,7 +9,6 @@ import numpy as np
 from bhsplines import checks
 from bhsplines.bases import UnitMap
 from bhsplines.likelihoods.girsanov import Information
-from bhsplines.models.posterior import PROBES
 from bhsplines.models.sampling import Sampling, sample_until_converged
 from bhsplines.models.smooths import BINDING_SHARE, SmoothTerm
 from bhsplines.priors import Prior, TruncatedSeries
@@ -17,6 +16,7 @@ from bhsplines.priors.levels import MAX_LEVEL
 from bhsplines.results.convergence import Convergence
 from bhsplines.results.curve import Curve
 from bhsplines.samplers.conjugate import ConjugateSeries, SeriesDraw
+from bhsplines.samplers.frames import PROBES
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,8 @@ class SmoothTerm:
             return []
         caps = " x ".join(map(str, self.caps))
         return [
-            f"The level of {self.label} presses against its cap of {caps}; a larger `max_level` allows finer detail."
+            f"The level of {self.label} presses against its cap of {caps}; "
+            "a larger `max_level` allows finer detail."
         ]
 
 
@@ -166,7 +167,7 @@ def _unit_map(prior: Prior, smooth: Smooth, name: str, x: np.ndarray, bounds: Ma
         return UnitMap(0.0, float(smooth.options["period"]), periodic=True)
     if interval is None:
         return prior.unit_map(x)
-    to_unit = UnitMap(*map(float, interval))
+    to_unit = UnitMap(float(min(interval)), float(max(interval)))
     if outside := to_unit.outside(x).sum():
         raise InputError(
             f"{name!r}: {outside} rows are not in {list(interval)}. Drop them or widen `bounds`."

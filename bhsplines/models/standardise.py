@@ -35,7 +35,7 @@ class Units:
 
     @classmethod
     def learn(cls, design: Design, arrays: Arrays, has_intercept: bool) -> "Units":
-        assert arrays.mean is not None and arrays.sigma is not None
+        assert arrays.y is not None and arrays.mean is not None and arrays.sigma is not None
         fit = least_squares(arrays.mean.linear, arrays.y, arrays.weights, design.mean.names, side="mean")
         whiten(arrays.sigma.linear, None, design.sigma.names, side="sigma")  # refuses collinear columns
         columns = arrays.sigma.linear[:, 1:]

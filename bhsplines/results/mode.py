@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bhsplines.inputs import Design, ReadOptions
+from bhsplines.inputs import Design, ReadOptions, SideData
 from bhsplines.results.regression import RegressionDraws
 
 
@@ -36,11 +36,14 @@ class RegressionMode:
 
     def mean(self, new: Any, *, read: ReadOptions | None = None) -> np.ndarray:
         """The mean at the rows of `new`: (row,)."""
-        return self.estimate.mean(self.design.apply(new, parts=("mean",), read=read).mean)[0, 0]
+        return self.estimate.mean(self._side(new, "mean", read))[0, 0]
 
     def sigma(self, new: Any, *, read: ReadOptions | None = None) -> np.ndarray:
         """sigma at the rows of `new`, in the units of y: (row,)."""
-        return self.estimate.sigma(self.design.apply(new, parts=("sigma",), read=read).sigma)[0, 0]
+        return self.estimate.sigma(self._side(new, "sigma", read))[0, 0]
+
+    def _side(self, new: Any, side: str, read: ReadOptions | None) -> SideData:
+        return getattr(self.design.apply(new, parts=(side,), read=read), side)
 
     def __repr__(self) -> str:
         levels = [f"Level of {label}: {level}" for label, level in self.level.items()]

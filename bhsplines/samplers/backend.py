@@ -19,7 +19,7 @@ from bhsplines.threads import cores, in_threads
 def find_devices(device: str | None) -> list[Any]:
     """This host's devices of one kind, "cpu" or "gpu"; for None, JAX's default."""
     if device is None:
-        chosen = jax.config.jax_default_device
+        chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
         return jax.local_devices(backend=chosen) if chosen is None or isinstance(chosen, str) else [chosen]
     checks.one_of("device", device, ("cpu", "gpu"))
     try:

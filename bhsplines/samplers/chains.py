@@ -83,7 +83,7 @@ class Chains:
     def run(
         self, iterations: int, report: Callable[[int], Any] = lambda done: None, part: int | None = None
     ) -> Any:
-        """Advance every chain. Returns what the kernel keeps, or one `part` of it, as (chain, iteration, ...)."""
+        """Advance every chain. Returns what the kernel keeps, or a `part` of it: (chain, iteration, ...)."""
         blocks, end = [], self.iteration + iterations
         while self.iteration < end:
             count, began = min(self._block, end - self.iteration), time.perf_counter()

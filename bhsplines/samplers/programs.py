@@ -104,7 +104,8 @@ def _compile(signature: Signature) -> Any:
 def _path(signature: Signature) -> Path | None:
     """Where the program is cached; None if caching is off or its code is not all ours."""
     folder = os.environ.get("BHSPLINES_CACHE") or platformdirs.user_cache_dir("bhsplines")
-    left_to_jax = jax.config.jax_compilation_cache_dir or not jax.config.jax_enable_compilation_cache
+    settings = jax.config.values
+    left_to_jax = settings["jax_compilation_cache_dir"] or not settings["jax_enable_compilation_cache"]
     name = f"{getattr(signature.fn, '__module__', '')}.{getattr(signature.fn, '__qualname__', '<unnamed>')}"
     if folder == "off" or left_to_jax or "<" in name or not name.startswith(_TRUSTED):
         return None
@@ -150,8 +151,11 @@ def _load(path: Path, signature: Signature) -> Any:
         stored = path.read_bytes()
         if _is_private(path.parent) and hashlib.sha256(stored[32:]).digest() == stored[:32]:
             _link_lapack()
+            executable, in_tree, out_tree = pickle.loads(stored[32:])
             loaded = serialize_executable.deserialize_and_load(
-                *pickle.loads(stored[32:]),
+                executable,
+                in_tree,
+                out_tree,
                 backend=signature.devices[0].client,
                 execution_devices=signature.devices,
             )
