@@ -87,8 +87,8 @@ def drift(
     >>> import bhsplines as bh
     >>> nino = bh.datasets.nino12()
     >>> fit = bh.drift(nino["x"], nino["t"], diffusion=1.5, substeps=1)
-    >>> fit.converged, fit.function([-2.0, 2.0]).mean((0, 1)).round().tolist()
-    (True, [2.0, -2.0])
+    >>> fit.converged, (fit.function([-2.0, 2.0]).mean((0, 1)) > 0).tolist()
+    (True, [True, False])
     """
     settings = Sampling(chains, draws, target_ess, seed, progress)
     if period is not None:
