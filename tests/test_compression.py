@@ -97,3 +97,10 @@ def test_buckets_are_few_and_waste_little():
     sizes = np.unique(np.geomspace(1, 1e7, 5000).astype(int)).tolist()
     assert all(size <= bucket(size) <= max(256, 1.5 * size) for size in sizes)
     assert len({bucket(size) for size in sizes}) < 60
+
+
+def test_a_given_scale_of_a_mean_term_is_in_the_datas_units():
+    prior = bh.TruncatedSeries("cosine", alpha=0.5, scale=bh.InverseGamma(2, 1))
+    problem = problem_of("y ~ 0 + s(x)", "1", rows=50, mean_prior=prior)
+    sds = problem.model.terms[0].weights[-1] * problem.units.residual_sd
+    np.testing.assert_allclose(sds[:3], [1, 1 / 2, 1 / 3])

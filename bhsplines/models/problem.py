@@ -51,9 +51,10 @@ class Problem:
         check_bounds(bounds, design.mean, design.sigma)
         of_mean = smooth_terms(design.mean, arrays.mean, mean_prior, bounds, of_mean=True)
         of_sigma = smooth_terms(design.sigma, arrays.sigma, prior, bounds, of_mean=False)
-        smooths = (*of_mean, *of_sigma)
 
         units = Units.learn(design, arrays, all(smooth.prior.has_intercept for smooth in of_sigma))
+        of_mean = [dataclasses.replace(s, prior=s.prior.in_units(units.residual_sd)) for s in of_mean]
+        smooths = (*of_mean, *of_sigma)
         n, columns = len(arrays.y), arrays.mean.linear.T
         y = (arrays.y - units.origin @ columns) / units.residual_sd
         weight = np.ones(n) if arrays.weights is None else arrays.weights / units.mean_weight

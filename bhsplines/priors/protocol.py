@@ -51,6 +51,10 @@ class Prior(ABC):
         """The map from the sum of the terms to (sigma / noise.unit)^2."""
         return FlooredExp(noise.floor)
 
+    def in_units(self, unit: float) -> "Prior":
+        """The prior of a mean's term divided by `unit`; the same prior, if its scale is relative."""
+        return self
+
     def unit_map(self, x: np.ndarray) -> UnitMap:
         """The map of a covariate onto [0, 1], where the user gave no bounds."""
         return UnitMap.learn(x)
