@@ -310,3 +310,23 @@ def test_arbitrary_tables():
         data = {"y": np.arange(n), "x": rng.choices(rng.sample(cells, rng.randint(1, 3)), k=n)}
         formula = rng.choice(["y ~ x", "y ~ C(x)", "y ~ s(x)", "x ~ y", "y ~ scale(x)", "y ~ poly(x, 1)"])
         assert_finite_or_refused(formula, data, missing=rng.choice(["raise", "drop"]))
+
+
+@pytest.mark.parametrize(("term", "ours"), [("factor(x)", "C"), ("pb(x)", "s")])
+def test_functions_of_r_point_to_ours(term, ours):
+    with pytest.raises(InputError, match=f"Did you mean '{ours}'"):
+        Design.learn(f"y ~ {term}", {})
+
+
+def test_polars_keeps_its_categories_and_their_order():
+    pl = pytest.importorskip("polars")
+    frame = pl.DataFrame(
+        {
+            "y": np.arange(8.0) ** 2,
+            "size": pl.Series(["small", "large"] * 4, dtype=pl.Enum(["small", "large"])),
+            "dose": pl.Series(["2.5"] * 4 + ["0.5"] * 4, dtype=pl.Categorical),
+        }
+    )
+    design, arrays = Design.learn("y ~ size + dose", frame, sigma="1")
+    assert design.mean.names == ("Intercept", "size[T.large]", "dose[T.2.5]")
+    np.testing.assert_array_equal(design.apply(frame).mean.linear, arrays.mean.linear)

@@ -49,6 +49,8 @@ SAVINGS = {
     "padding": CLEAN.replace(",", " , "),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "dashes": CLEAN.replace("town\n", "town\n-,-,---\n"),
+    "wrapped header": CLEAN.replace("town\n", '"\ntown","a\nnote"\n'),
+    "title with a lone quote": '"Costs\n' + CLEAN,
     "excel hint": "sep=;\n" + EUROPEAN,
 }
 
@@ -91,6 +93,11 @@ def test_two_matching_sheets_need_a_choice(tmp_path):
         ("Title\n\ny,x\n1,1\n\nabout 2,2\n3,3\n", r"'about 2' in line 6 of data\.csv"),
         ("y,x\n$5,1\n$6,2\n", r"'\$5' in line 2"),
         ("y,x\n1,1\n#DIV/0!,2\n3,3\n", r"'#DIV/0!' in line 3"),
+        ("y,x\n1,1\n####,2\n3,3\n", "'####' in line 3"),
+        ("id,y,x\n" + "a,1,1\n" * 30 + "Mean:,1,1\nSD,0,0\n", r"'Mean:' \(line 32"),
+        ("y,x\n01-Jan-70,1\n01-Jan-50,2\n", r"'01-Jan-50' in line 3.*century"),
+        ("y,x\n13/01/68,1\n13/01/69,2\n", r"'13/01/68' in line 2.*century"),
+        ('"y" "x"\n"1" 1.5 2\n', "row.names = FALSE"),
         ("y,x\n1,234.5,1\n2,2\n", "2 fields, unlike line 2"),
         ("y,x\n1,1\n1,5,2,5\n", "line 3"),
         ("y x\n1 1\n2\n", "2 fields, unlike line 3"),
@@ -132,12 +139,25 @@ def test_numbers(read, content, options, expected):
         ("2/1/2024", "2/13/2024 6:00 PM", {}),
         ("01/02/24", "13/02/24 18:00", {"dayfirst": True}),
         ("1 Feb 2024", "February 13, 2024 18:00", {}),
+        ("2024M02", "2024-02-13 19:00 GMT+1", {}),
+        ("2024/02", "13 Feb 2024 13:00 UTC-05:00", {}),
+        ("2/2024", "13FEB2024 18:00", {}),
         ("01-Feb-24", "13-Feb-24 18:00", {}),
     ],
 )
 def test_dates(read, first, second, options):
     dates = read(f"y;x\n{first};1\nNA;2\n{second};3\n", **options)["y"]
     assert dates.tolist() == [pd.Timestamp("2024-02-01"), pd.NaT, pd.Timestamp("2024-02-13 18:00")]
+
+
+def test_short_years_do_not_depend_on_today_or_on_the_spelling(read):
+    for cells in ("01-Jan-69,1\n01-Jan-39,2", "1/1/69,1\n1/1/39,2"):
+        assert read(f"y,x\n{cells}", dayfirst=True)["y"].dt.year.tolist() == [1969, 2039]
+
+
+def test_fiscal_years_are_not_months(read):
+    for years in (["2004/05", "2005/06"], ["2004-05", "2005-06"]):
+        assert read("y\n" + "\n".join(years), ["y"])["y"].tolist() == years
 
 
 def test_another_column_settles_the_decimal_mark(read):
@@ -148,6 +168,7 @@ def test_a_total_row_is_refused(read):
     with pytest.raises(InputError, match="line 4"):
         read("id,y,x\na,1,2\nb,3,4\nTotal,4,6\n")
     assert len(read("id,y,x\ntotal,1,2\nb,3,4\ntotal,4,6\n")) == 3
+    assert len(read("case,y,x\nLow,1,2\nAverage,3,4\nHigh,4,6\n")) == 3
 
 
 def test_identifiers_keep_their_spelling(tmp_path):

@@ -161,7 +161,7 @@ def test_without_the_weights_only_the_last_two_columns_are_missing(rich, tmp_pat
         got = rich.predict(path)
     np.testing.assert_allclose(got.iloc[:, :6], rich.predict().iloc[:, :6], rtol=1e-9)
     assert got[["lower", "upper"]].isna().all(axis=None)
-    for bad in (-1.0, np.nan, "heavy"):
+    for bad in (-1.0, np.nan, "heavy", ["heavy", *["1.5"] * 119]):
         with pytest.raises(bh.InputError, match="'w'"):
             rich.predict(table().assign(w=bad))
 

@@ -39,6 +39,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 }
 _CONSTANTS = {"np.pi": math.pi, "np.e": math.e}
 _TERM_FUNCTIONS = ("s", "te", "C", "poly")
+_IN_R = dict.fromkeys(["factor", "as.factor"], "C") | dict.fromkeys(["pb", "ps", "cs", "bs", "ns"], "s")
 
 
 class Token(NamedTuple):
@@ -130,7 +131,7 @@ def _columns(node: ast.expr, written: str) -> list[str]:
             raise refusal(written, f"{name}() cannot stand inside another function, or as the response")
         if name not in ELEMENTWISE and name not in LEARNT:
             known = [*_TERM_FUNCTIONS, *ELEMENTWISE, *LEARNT]
-            hint = suggestion(name, known)
+            hint = suggestion(_IN_R.get(name, name), known)
             raise refusal(
                 written,
                 f"{shorten(name)!r} is not one of the functions {', '.join(known)}" + (hint and f".{hint}"),

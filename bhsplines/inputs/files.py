@@ -18,7 +18,9 @@ SEPARATORS = (",", ";", "\t", "|", " ")
 HEADER_SEARCH = 500  # lines
 # Before 3.1, pandas drops every digit after the 17th by default, and leading zeros count.
 _EXACT = {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
-_TOTALS = {"total", "totals", "total:", "grand total", "sum"}
+_TOTALS = {"total", "totals", "grand total", "sum"}
+_AVERAGES = {"mean", "average"}  # in a file of a few rows, these name a case to predict
+_HEADER_LINES = 20  # that line breaks inside quoted names may spread a header over
 
 
 class RawTable(NamedTuple):
@@ -112,19 +114,23 @@ def _matches(cells: Sequence[object], wanted: set[str]) -> int:
     return len(wanted.intersection(map(fold, cells)))
 
 
-def _fields(line: str, sep: str) -> list[str]:
-    line = line.strip() if sep == " " else line
-    return next(csv.reader([line], delimiter=sep, skipinitialspace=True), [])
+def _record(lines: Sequence[str], sep: str) -> tuple[list[str], int]:
+    """The fields of the first record, and how many of `lines` it takes."""
+    ended = ((line.strip() if sep == " " else line) + "\n" for line in lines)
+    reader = csv.reader(ended, delimiter=sep, skipinitialspace=True)
+    return next(reader), reader.line_num
 
 
 def _header_candidates(lines: list[str], separators: Sequence[str]) -> Iterator[tuple[int, str, list[str]]]:
+    """Each way to read a header: its last line, its separator and its names."""
     for number, line in enumerate(lines):
         for sep in separators:
             if sep == " " and len(separators) > 1 and re.search(r"[,;\t|]", line):
                 continue
-            yield number, sep, _fields(line, sep)
+            cells, count = _record(lines[number : number + _HEADER_LINES], sep)
+            yield number + count - 1, sep, cells
             if line.startswith("#"):  # as numpy.savetxt writes a header
-                yield number, sep, _fields(line.lstrip("# "), sep)
+                yield number, sep, _record([line.lstrip("# ")], sep)[0]
 
 
 def _find_header(lines: list[str], columns: Collection[str], sep: str | None) -> tuple[int, str, list[str]]:
@@ -132,7 +138,7 @@ def _find_header(lines: list[str], columns: Collection[str], sep: str | None) ->
     wanted = {fold(name) for name in columns}
     separators = [sep] if sep else SEPARATORS
     body = [line for line in lines if line.strip() and not line.startswith(("#", "```"))] or [""]
-    widths = {mark: len(_fields(body[len(body) * 3 // 4], mark)) for mark in separators}
+    widths = {mark: len(_record([body[len(body) * 3 // 4]], mark)[0]) for mark in separators}
     best, best_score = (0, ",", [""]), (-1, False, False, False)
     for number, mark, cells in _header_candidates(lines, separators):
         like_body = len(cells) == widths[mark] > 1
@@ -157,8 +163,10 @@ def _read_delimited(
     body = "\n" * (line + 1) + "\n".join(lines[line + 1 :])
     del lines
     if "#" in body or "```" in body:
-        # "#N/A,3" and "#12,3" are data.
-        body = re.sub(rf"(?m)^ *(#[ #].*|#[^{re.escape(sep)}\n]*|```)$", "", body)
+        # "#N/A,3" and "#12,3" are data, as is "####,3" from a spreadsheet's narrow column.
+        mark = re.escape(sep)
+        narrow = "" if sep == " " else rf"(?!#+{mark}.*\d)"
+        body = re.sub(rf"(?m)^ *{narrow}(#[ #].*|#[^{mark}\n]*|```)$", "", body)
     # pandas may convert only where a point can be nothing but a decimal mark.
     convert = sep != ";" and options.decimal_mark != "," and not options.na_values
     convert = convert and (sep == "," or "," not in body)
@@ -183,6 +191,8 @@ def _read_delimited(
         raise InputError(
             f"The header has {width} fields, unlike {rows.describe(uneven)}. Put quotes around cells "
             f"that contain {sep!r}, or name the separator with the read option sep."
+            + " If R wrote the file, write it with row.names = FALSE."
+            * (sep in " \t")
         )
     return _cut(grid.iloc[:, :width], positions, rows._replace(labels=line + 2), sep)
 
@@ -205,13 +215,14 @@ def _cut(grid: pd.DataFrame, positions: Mapping[str, int], start: Rows, sep: str
     if grid.shape[1] == 1 and kept.size:  # in a lone column, an empty row is a missing value
         kept = np.arange(kept[0], kept[-1] + 1)
     rows = start._replace(labels=kept + start.labels)
-    if kept.size > 1:
-        # A category that other rows share is data; a lone "Total" would spoil the fit.
-        for column, cell in grid.iloc[kept[-1]].items():
-            if fold(cell) in _TOTALS and not (grid[column].iloc[kept[:-1]] == cell).any():
+    summaries = _TOTALS | _AVERAGES if kept.size > 20 else _TOTALS
+    for row in kept[1:][-3:]:
+        # A category that other rows share is data; a lone "Total" at the foot would spoil the fit.
+        for column, cell in grid.iloc[row].items():
+            if fold(cell).rstrip(":") in summaries and (grid[column] == cell).sum() == 1:
                 raise InputError(
-                    f"The last row ({rows.describe(kept == kept[-1])}) is labelled {cell!r} and looks like a "
-                    "total. Delete it, or change its label if it is data."
+                    f"The row labelled {cell!r} ({rows.describe(kept == row)}) looks like a summary of the "
+                    "others. Delete it, or change its label if it is data."
                 )
     columns = {name: grid[i].iloc[kept] for name, i in positions.items()}
     return RawTable(columns, pd.RangeIndex(kept.size), rows, typed=False, sep=sep)

@@ -65,6 +65,10 @@ class Table(NamedTuple):
 def _series(values: Any, name: str) -> pd.Series:
     if isinstance(values, np.ma.MaskedArray) and values.ndim == 1:
         return pd.Series(values)
+    # NumPy would turn Polars' categories into plain text, and lose an Enum's order.
+    if (kind := type(getattr(values, "dtype", None)).__name__) in ("Enum", "Categorical"):
+        declared = values.dtype.categories.to_list() if kind == "Enum" else None
+        return pd.Series(pd.Categorical(values.to_list(), declared))
     if not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         values = np.asarray(values) if hasattr(values, "__array__") else values
         if isinstance(values, np.ndarray) and values.shape[1:] == (1,):

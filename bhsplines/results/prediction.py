@@ -122,7 +122,7 @@ def _sort_for_quantiles(values: np.ndarray, probs: list[float]) -> np.ndarray:
 
 def _has_column(new: Any, name: str, read: ReadOptions | None) -> bool:
     try:
-        read_table(new, [name], options=read)
+        read_table(new, [name], text=[name], options=read)
     except InputError:
         return False
     return True
