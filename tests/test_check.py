@@ -138,3 +138,15 @@ def test_a_binding_cap_is_a_finding_and_is_printed_once(engel_fit):
     fit = dataclasses.replace(engel_fit, notes=("3 rows were dropped.", note))
     assert fit.check().findings[-1] == note and "dropped" not in repr(fit.check())
     assert repr(fit).count("against its cap") == 1
+
+
+@pytest.mark.filterwarnings("ignore::bhsplines.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("column", "sigma", "finding"),
+    [("income", "1", "alone decide"), ("foodexp", "s(income, max_level=32)", "grows to cover")],
+)
+def test_a_wild_value_that_the_fit_bends_to_is_named(column, sigma, finding):
+    data = bh.datasets.engel()
+    data.loc[0, column] = 1e7
+    fit = bh.regress("foodexp ~ income", data, sigma=sigma, draws=300)
+    assert any(finding in text and ": 0." in text for text in fit.check().findings)

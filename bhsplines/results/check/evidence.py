@@ -14,6 +14,7 @@ import pandas as pd
 from scipy.special import fdtrc, ndtri
 
 from bhsplines.results.check.algebra import inverse_root
+from bhsplines.results.check.influence import ALONE
 from bhsplines.results.residuals import Fitted
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ def heteroskedasticity(fit: "RegressionFit", fitted: Fitted, leverage: np.ndarra
     """Test each term of sigma given the others, all of them together, and what they leave."""
     side, data, draws, n = fit.design.sigma, fitted.sigma_data, fit.draws, len(fitted.y)
     width = len(side.names) + sum(_SIZES[-1] * (len(curve.maps) + 1) for curve in draws.eta.curves)
-    rows = np.flatnonzero(leverage < 0.99)  # the mean passes through the others, whatever sigma is
+    rows = np.flatnonzero(leverage < ALONE)  # the mean passes through the others, whatever sigma is
     if len(rows) > (most := min(MAX_ROWS, _MAX_CELLS // width)):
         rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
     room = max((len(rows) - len(side.names)) // (4 * max(len(side.smooths), 1)), 1)

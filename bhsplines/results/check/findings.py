@@ -10,9 +10,10 @@ import pandas as pd
 
 from bhsplines.inputs.names import listing
 from bhsplines.results.check.evidence import Evidence, heteroskedasticity
-from bhsplines.results.check.influence import LARGE_SHIFT, influential_rows
+from bhsplines.results.check.influence import ALONE, LARGE_SHIFT, influential_rows
 from bhsplines.results.check.least_squares import contrast
 from bhsplines.results.check.shape import error_shape
+from bhsplines.results.output import printable
 from bhsplines.results.residuals import Fitted
 
 if TYPE_CHECKING:
@@ -46,7 +47,8 @@ class Check:
         Of the quantile residuals; 0 and 3 if the model is right.
     influential
         Rows whose removal would `shift` a `coefficient` by more than one posterior sd, or that are an
-        `outlier`, with their quantile `residual` and `leverage`.
+        `outlier`, with their quantile `residual` and `leverage`. Also rows of leverage above 0.99, and
+        those 20 times as `far` from the mean as nearly all others, whatever sigma is there.
     sigma_range
         The smallest, median and largest sigma over the fitted rows.
     findings
@@ -108,7 +110,7 @@ class Check:
             for title, table in sections
             if len(table)
         ]
-        return "\n\n".join([*tables, bullets("Findings", self.findings)])
+        return printable("\n\n".join([*tables, bullets("Findings", self.findings)]))
 
 
 def bullets(title: str, findings: Iterable[str]) -> str:
@@ -164,5 +166,15 @@ def _about_rows(influential: pd.DataFrame) -> list[str]:
         findings.append(
             f"The most outlying rows: {listing(outliers.index[:_SHOWN])}, with residuals up to "
             f"{abs(outliers['residual'].iloc[0]):.1f}. Check their values."
+        )
+    if len(alone := influential.index[influential["leverage"] > ALONE]):
+        findings.append(
+            f"Rows that alone decide a part of the mean: {listing(alone, _SHOWN)}. Look for a wrong "
+            "covariate there, or a category of one row."
+        )
+    if len(hidden := influential.index[influential["far"] & ~influential["outlier"]]):
+        findings.append(
+            f"Rows far from the mean, which sigma grows to cover: {listing(hidden, _SHOWN)}. "
+            "Check their values."
         )
     return findings

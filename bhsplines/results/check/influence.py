@@ -14,17 +14,22 @@ if TYPE_CHECKING:
     from bhsplines.results.regression import RegressionFit
 
 LARGE_SHIFT = 1.0  # in posterior sds
-_CANDIDATES = 30  # by each of three measures
+ALONE = 0.99  # the leverage above which the mean passes through a row, whatever its response
+_FAR = 20
+_CANDIDATES = 30  # by each of four measures
 _MAX_DRAWS = 10_000
 
 
 def influential_rows(fit: "RegressionFit", fitted: Fitted, leverage: np.ndarray) -> pd.DataFrame:
     """The rows whose removal shifts a coefficient by `LARGE_SHIFT`, or that are outliers at 1% for all rows.
 
-    The shift comes from reweighting the draws, which understates shifts beyond about two sds.
+    The shift comes from reweighting the draws, which understates shifts beyond about two sds. It misses
+    a row that the fit bends to, so those of leverage above `ALONE` and those that are `far` are added.
     """
     residual, spare = fitted.quantile_residual, np.maximum(1 - leverage, 1e-3)
-    measures = (np.abs(residual), leverage, residual**2 * leverage / spare**2)
+    distance = np.abs(fitted.residual) * np.sqrt(fitted.weights)
+    far = distance > _FAR * np.quantile(distance, 1 - max(0.01, min(4 / len(distance), 0.2)))
+    measures = (np.abs(residual), leverage, residual**2 * leverage / spare**2, distance)
     count = min(_CANDIDATES, len(residual))
     rows = np.unique([np.argpartition(-measure, count - 1)[:count] for measure in measures])
 
@@ -43,8 +48,9 @@ def influential_rows(fit: "RegressionFit", fitted: Fitted, leverage: np.ndarray)
             "shift": shifts.max(1),
             "coefficient": np.array([*fit.design.mean.names, ""])[shifts.argmax(1)],
             "outlier": np.abs(residual[rows]) > -ndtri(0.005 / len(residual)),
+            "far": far[rows],
         },
         fit.data.index[rows],
     )
-    flagged = table[(table["shift"].to_numpy() > LARGE_SHIFT) | table["outlier"].to_numpy()]
-    return flagged.sort_values("shift", ascending=False)
+    flagged = (table["shift"] > LARGE_SHIFT) | (table["leverage"] > ALONE) | table["outlier"] | table["far"]
+    return table[flagged.to_numpy()].sort_values("shift", ascending=False)
