@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import jax
 import numpy as np
 
 from bhsplines.likelihoods import Points, Regression
@@ -11,7 +10,7 @@ from bhsplines.likelihoods.bridges import BridgedDiffusion, Intervals
 from bhsplines.models import series
 from bhsplines.models.drift_problem import DriftDraws, DriftProblem
 from bhsplines.models.drift_substeps import Estimate
-from bhsplines.models.sampling import Sampling, advance, sample_until_converged
+from bhsplines.models.sampling import Sampling, advance, sample_until_converged, warm_up
 from bhsplines.models.smooths import SmoothTerm
 from bhsplines.models.standardise import INTERCEPT_SD, resolution_floor
 from bhsplines.priors import AdaptiveSpline, FlooredExp, LinearPrior, Prior
@@ -108,9 +107,9 @@ def sample_bridged(
         return drift, problem.known or LearntDiffusion(intercept, rest[0] if rest else None, link, unit)
 
     with settings.progress_bar() as bar:
-        chains = _warm_up(target, settings, backend, bar)
+        chains = _tuned_chains(target, settings, backend, bar)
         draw, convergence = sample_until_converged(
-            lambda draws: advance(chains, draws, bar, "sampling")[0],
+            lambda draws: advance(chains, draws, bar, "sampling", 0),
             lambda draw: problem.monitor(*functions(draw)),
             settings,
             target.size,
@@ -118,12 +117,12 @@ def sample_bridged(
     return DriftDraws(*functions(draw), convergence, series.cap_notes(smooths, curves(draw)))
 
 
-def _warm_up(target: GivenBridges, settings: Sampling, backend: Backend, bar: Any) -> Chains:
-    """Tuned chains. Poor frames are made again about the first draws, and the chains start afresh."""
+def _tuned_chains(target: GivenBridges, settings: Sampling, backend: Backend, bar: Any) -> Chains:
+    """Poor frames are made again about the first draws, and the chains start afresh."""
     for is_last in (False, True):
         seed = np.random.SeedSequence(settings.seed)
         chains = Chains(BridgeSweep(target, Tuning()), settings.chains, seed, backend)
-        draw, rates = jax.tree.map(lambda a: a[:, WARM_UP // 4 :], advance(chains, WARM_UP, bar, "warm-up"))
+        draw, rates = warm_up(chains, WARM_UP, bar)
         if (is_good := rates.fresh.mean() > GOOD_FRAMES) or is_last:
             break
         target = recentre(target, draw, backend)

@@ -54,8 +54,9 @@ class Sampling:
         room = MAX_VALUES // (self.chains * parameters)
         if first > room:
             raise InputError(
-                f"{self.chains:,} chains of {first:,} draws of {parameters:,} parameters are more than the limit of "
-                f"{MAX_VALUES:,} values. Lower `chains` or `{'draws' if self.draws else 'target_ess'}`."
+                f"{self.chains:,} chains of {first:,} draws of {parameters:,} parameters are more than the "
+                f"limit of {MAX_VALUES:,} values. Lower `chains` or "
+                f"`{'draws' if self.draws else 'target_ess'}`."
             )
         most = max(10 * first, math.ceil(DRAWS_PER_ESS * self.target_ess / self.chains))
         return first, self.draws or min(most, room)
@@ -111,6 +112,11 @@ def advance(chains: Chains, iterations: int, bar: tqdm, stage: str, part: int | 
     return chains.run(iterations, bar.update, part)
 
 
+def warm_up(chains: Chains, iterations: int, bar: tqdm, part: int | None = None) -> Any:
+    """Run the warm-up, and return what is kept of it after the first quarter, in which the chains settle."""
+    return jax.tree.map(lambda a: a[:, iterations // 4 :], advance(chains, iterations, bar, "warm-up", part))
+
+
 def sample_whitened(
     target: Target,
     monitor: Monitor,
@@ -129,7 +135,7 @@ def sample_whitened(
 
     def warmed_up(target: Target, tuning: Tuning, length: int) -> Callable[[int], Any]:
         chains = Chains(Sweep(target, tuning), settings.chains, seeds.spawn(1)[0], backend)
-        rates = jax.tree.map(lambda rate: rate[:, length // 4 :], advance(chains, length, bar, "warm-up", 1))
+        rates = warm_up(chains, length, bar, 1)
         chains.kernel = Sweep(target, choose_tuning(tuning, chains.states, rates, terms))
         return lambda draws: advance(chains, draws, bar, "sampling", 0)
 
