@@ -13,6 +13,7 @@ from bhsplines.likelihoods import Coefficients
 from bhsplines.likelihoods.bridges import BridgedDiffusion, Intervals
 from bhsplines.likelihoods.lamperti import Grid, Lamperti
 from bhsplines.models.drift_bridges import build_diffusion, first_terms
+from bhsplines.models.drift_euler import solve_known
 from bhsplines.models.drift_problem import DriftProblem
 from bhsplines.models.drift_substeps import Estimate, choose_substeps
 from bhsplines.samplers import Backend
@@ -100,6 +101,18 @@ def test_auto_refines_only_where_the_bias_shows(steps, rate_step, expected):
     path = read_paths(ornstein_uhlenbeck(steps, rate_step), rate_step)
     problem = DriftProblem.build(path.steps, None, None, None, None)
     assert choose_substeps(problem, Estimate.rough(problem), 16) == expected
+
+
+@pytest.mark.parametrize("diffusion", [1.0, None])
+def test_auto_sees_a_few_long_steps_that_hold_most_of_the_time(diffusion):
+    rng = np.random.default_rng(0)
+    h, x = np.where(rng.random(20_000) < 0.025, 1.0, 0.002), [0.0]
+    for decay, noise in zip(np.exp(-h), rng.standard_normal(len(h)), strict=True):
+        x.append(decay * x[-1] + np.sqrt((1 - decay**2) / 2) * noise)
+    steps = read_paths(np.array(x), np.append(0, h.cumsum()), max_gap=np.inf).steps
+    problem = DriftProblem.build(steps, diffusion, None, None, None)
+    estimate = Estimate.of_known(problem, *solve_known(problem)) if diffusion else Estimate.rough(problem)
+    assert choose_substeps(problem, estimate, 16) > 1
 
 
 # A drift of at most two Fourier terms, b = f_1 + f_2 sqrt(2) cos(2 pi x), with a learnt constant sigma.

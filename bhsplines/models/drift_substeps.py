@@ -82,7 +82,10 @@ def relative_bias(problem: DriftProblem, estimate: Estimate, substeps: int) -> f
     """The larger of the drift's and sigma's bias, in posterior sds, over typical states and steps."""
     grid, sample = problem.grid, problem.sample
     x = np.quantile(sample.start, (np.arange(40) + 0.5) / 40)[:, None]
-    h = np.quantile(sample.duration, (np.arange(16) + 0.5) / 16)[None] / substeps
+    # Steps count by their length, since a few long ones can hold most of what is known of the drift.
+    lengths = np.sort(sample.duration)
+    typical = lengths[np.searchsorted(lengths.cumsum(), lengths.sum() * (np.arange(16) + 0.5) / 16)]
+    h = typical[None] / substeps
     drift, sigma = estimate.drift.mean(0), np.exp(estimate.log_sigma.mean(0))
     of_drift, of_sigma = (_euler_bias if substeps == 1 else _substep_bias)(problem, drift, sigma, x, h)
 
@@ -92,8 +95,8 @@ def relative_bias(problem: DriftProblem, estimate: Estimate, substeps: int) -> f
         return _rms(bias / grid.interpolate(draws.std(0), x[:, 0]))
 
     return max(
-        ratio(of_drift @ h[0] / h.sum(), estimate.drift, _rms(grid.interpolate(drift, x))),
-        ratio(of_sigma.mean(1), estimate.log_sigma, 1.0),
+        ratio(of_drift.mean(1), estimate.drift, _rms(grid.interpolate(drift, x))),
+        ratio((of_sigma * lengths.mean() / typical).mean(1), estimate.log_sigma, 1.0),  # each step alike
     )
 
 
