@@ -13,7 +13,7 @@ from scipy.signal import lfilter
 import bhsplines as bh
 from bhsplines.cli import main
 from bhsplines.inputs.paths import read_paths
-from bhsplines.samplers import Backend
+from bhsplines.samplers import Backend, backend
 
 ORACLE = Path(__file__).parent / "data" / "oracles" / "drift_a"
 STEP, AT = 0.01, np.array([-0.8, 0.0, 0.8])
@@ -121,6 +121,12 @@ def test_gaps_missing_values_and_several_paths_are_never_joined():
     assert read_paths(both, np.append(T[:9000], T[12_000:]), max_gap=np.inf).steps.duration.max() > 30
 
 
+def test_a_coarser_path_is_not_taken_for_gaps():
+    coarse = np.append(T[:4000:20], 100.0)  # which ends in a gap of its own
+    paths = read_paths([X[:5000], X[:201]], [T[:5000], coarse])
+    assert len(paths.steps.start) == 4999 + 199 and "1 steps longer than 1 were" in paths.notes[0]
+
+
 def test_wrapped_steps_near_half_a_turn_are_flagged():
     with pytest.warns(bh.DataWarning, match="half a period"):
         bh.drift(np.random.default_rng(0).uniform(0, 360, 200), 1.0, diffusion=100, period=360, substeps=1)
@@ -142,6 +148,35 @@ def test_the_check_finds_measurement_noise(fit):
     check = bh.drift(noisy, STEP, diffusion=1.2, substeps=1).check()
     assert fit.check().passed and not check.passed and "noise in the measurements" in str(check)
     assert check.table["autocorrelation"][1] == pytest.approx(-1 / 6, abs=0.03)
+
+
+@pytest.mark.parametrize("diffusion", [0.7, 1.5])
+def test_the_check_finds_a_wrong_known_diffusion(diffusion):
+    check = bh.drift(X, STEP, diffusion=diffusion).check()
+    assert not check.passed and check.residuals.std() == pytest.approx(1 / diffusion, rel=0.02)
+    assert "times as large" in str(check) and "fits a diffusion" not in str(check)
+
+
+def test_a_known_diffusion_must_have_the_period():
+    with pytest.raises(bh.InputError, match="must have period 8"):
+        bh.drift(X, STEP, period=8, diffusion=lambda x: 1 + x**2)
+    fit = bh.drift(X, STEP, period=8, diffusion=lambda x: 2 + np.cos(np.pi * x / 4), substeps=1)
+    np.testing.assert_allclose(fit.diffusion([-4, 8])[0, 0], [1, 3])
+
+
+def test_a_dated_fit_simulates_at_dates():
+    fit = bh.drift(X, pd.Timedelta(hours=STEP), time_unit="hour", diffusion=1.0)
+    dates = pd.date_range("2024-03-31", periods=4, freq="90min", tz="Europe/Paris")
+    np.testing.assert_array_equal(fit.simulate(dates), fit.simulate([0, 1.5, 3, 4.5]))
+
+
+def test_the_device_reaches_the_backend(monkeypatch):
+    asked, find = [], backend.find_devices
+    monkeypatch.setattr(backend, "find_devices", lambda device: asked.append(device) or find(device))
+    flags = "--time t --value x --diffusion 1.5 --substeps 1 --device cpu"
+    assert not main(["drift", "example:nino12", *flags.split()]) and asked == ["cpu"]
+    with pytest.raises(bh.InputError, match="device must be"):
+        bh.drift(X, STEP, device="abacus")
 
 
 def test_simulated_paths_have_the_right_moments(fit):

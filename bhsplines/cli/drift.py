@@ -52,6 +52,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     flags.add_output(parser, "DIR", "a folder for the summary, the curves, the plots and the saved fit")
     flags.add_sampling(parser)
+    parser.add_argument_group("hardware").add_argument(
+        "--device", choices=("cpu", "gpu"), help="where to sample (default: JAX's default)"
+    )
     flags.add_reading(parser)
 
 
@@ -68,7 +71,7 @@ def run(arguments: argparse.Namespace) -> None:
         prior=flags.spec(arguments.prior, "--prior"),
         read=flags.reading(arguments),
         **flags.given(
-            arguments, "by", "time_unit", "backwards", "max_gap", "diffusion", "period", "substeps"
+            arguments, "by", "time_unit", "backwards", "max_gap", "diffusion", "period", "substeps", "device"
         ),
         **flags.sampling(arguments),
     )

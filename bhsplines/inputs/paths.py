@@ -16,6 +16,7 @@ from bhsplines.inputs.table import Table, load
 
 SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800, "year": 31_557_600}
 GAP_FACTOR = 5  # by default a gap is this many times longer than nine steps in ten
+OWN_GAP_STEPS = 20  # a path needs this many steps to show its own usual length
 MIN_STEPS = 5
 
 
@@ -52,6 +53,14 @@ def finite_numbers(values: Any, name: str, least: int = 0) -> np.ndarray:
     if len(table.labels) < least:
         raise InputError(f"`{name}` must hold at least {least} number(s); it has {len(table.labels)}.")
     return _numbers(table, name)
+
+
+def elapsed(t: Any, unit: str) -> Any:
+    """Date-times or durations as the number of `unit`s since the first. Numbers stay as they are."""
+    times = (
+        load({"t": np.reshape(t, -1) if _is_single(t) else t}, {"t": "numeric"}, None).complete().columns["t"]
+    )
+    return (times - times[:1]) / np.timedelta64(SECONDS[unit], "s") if times.dtype.kind in "mM" else t
 
 
 def read_paths(
@@ -92,19 +101,31 @@ def read_paths(
     complete = ~np.isnan(steps.increment + steps.duration)
     if missing := len(complete) - int(complete.sum()):
         notes.append(f"{missing:,} steps to or from a missing value were left out.")
-    steps = _enough(steps.where(complete))
+    of_path, steps = steps.run[complete], _enough(steps.where(complete))
+    longest: Any
     if max_gap is None:
-        longest = math.inf if time is None else GAP_FACTOR * float(np.quantile(steps.duration, 0.9))
+        longest = math.inf if time is None else _default_gap(steps.duration, of_path)
     else:
         longest = math.inf if max_gap == math.inf else _length("max_gap", max_gap, unit)
     if gaps := int((steps.duration > longest).sum()):
-        notes.append(f"{gaps:,} steps longer than {longest:.3g} were left out as gaps; `max_gap` sets this.")
+        least = np.broadcast_to(longest, steps.duration.shape)[steps.duration > longest].min()
+        notes.append(f"{gaps:,} steps longer than {least:.3g} were left out as gaps; `max_gap` sets this.")
         steps = _enough(steps.where(steps.duration <= longest))
     if period is not None:
         steps = _unwrapped(steps, period, cautions)
     if not steps.increment.any():
         raise InputError(f"The path {value!r} is constant, so it says nothing about a drift.")
     return Paths(steps, value, unit if is_dated else None, notes, cautions)
+
+
+def _default_gap(duration: np.ndarray, path: np.ndarray) -> Any:
+    """The longest step that is kept. A path that is coarser than the rest is judged by its own steps."""
+    usual = np.quantile(duration, 0.9)
+    if path.min() < path.max():
+        own = pd.Series(duration).groupby(path)
+        is_long = own.transform("size") >= OWN_GAP_STEPS
+        usual = np.maximum(usual, own.transform("quantile", 0.9).where(is_long, 0).to_numpy())
+    return GAP_FACTOR * usual
 
 
 def _is_single(value: Any) -> bool:

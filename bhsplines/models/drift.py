@@ -48,6 +48,7 @@ def drift(
     target_ess: float = 1000,
     seed: int = 0,
     progress: bool | str = "auto",
+    device: str | None = None,
 ) -> DriftFit:
     """Fit dX = b(X) dt + sigma(X) dW to observations of X, with a series prior on the drift b.
 
@@ -81,6 +82,8 @@ def drift(
         Longer steps are left out. By default, five times the length that nine steps in ten stay under.
     read, chains, draws, target_ess, seed, progress
         As in `regress`.
+    device
+        As in `regress`. With a known diffusion and one substep, the draws are made on the host.
 
     Examples
     --------
@@ -91,6 +94,7 @@ def drift(
     (True, [True, False])
     """
     settings = Sampling(chains, draws, target_ess, seed, progress)
+    backend = Backend.default(device)
     if period is not None:
         checks.number("period", period, 0)
     if isinstance(substeps, str):
@@ -114,7 +118,7 @@ def drift(
     if outside := len(paths.steps.start) - count:
         notes.append(f"{outside:,} steps that start outside `bounds` were left out.")
 
-    result, substeps, bias = _sample(problem, substeps, settings)
+    result, substeps, bias = _sample(problem, substeps, settings, backend)
     cautions = paths.cautions
     if not bias <= REFIT_BIAS:
         cautions.append(
@@ -138,9 +142,11 @@ def drift(
     )
 
 
-def _sample(problem: DriftProblem, substeps: int | str, settings: Sampling) -> tuple[DriftDraws, int, float]:
+def _sample(
+    problem: DriftProblem, substeps: int | str, settings: Sampling, backend: Backend
+) -> tuple[DriftDraws, int, float]:
     """The draws, the substeps used, and the bias that "auto" left."""
-    count, backend = len(problem.steps.start), Backend.default()
+    count = len(problem.steps.start)
     if not isinstance(substeps, str) and substeps > 1:
         check_limit(count * substeps, MAX_POINTS, "steps times substeps", "Lower `substeps`.")
     conjugate = solve_known(problem) if problem.known else None

@@ -70,6 +70,7 @@ class DriftProblem:
         known = None
         if diffusion is not None and not isinstance(diffusion, str):
             known = KnownDiffusion.of(diffusion, *visited, period)
+            known.check_period(steps.start[:: 1 + len(steps.start) // SAMPLE])
         size = float(steps.increment @ steps.increment / steps.duration.sum()) / (spread or np.ptp(visited))
         prior = series.series_prior(prior).for_size(size)
         return cls(steps, to_unit, visited, prior, size, known, isinstance(diffusion, str))

@@ -55,6 +55,17 @@ class KnownDiffusion:
             return evaluate(self.function, x, "diffusion", positive=True)[None, None]
         return np.interp(x, self.x, self.values, period=self.period)[None, None]
 
+    def check_period(self, x: np.ndarray) -> None:
+        """Refuse a function that differs at `x` from its values in [0, period], which are those tabulated."""
+        if self.period is None:
+            return
+        here, wrapped = self(x)[0, 0], self(x % self.period)[0, 0]
+        if (bad := ~np.isclose(here, wrapped, rtol=1e-2, atol=0)).mean() > 0.01:
+            raise InputError(
+                f"`diffusion` must have period {self.period:g}, but it is {here[bad][0]:g} at "
+                f"x = {x[bad][0]:g} and {wrapped[bad][0]:g} at x = {x[bad][0] % self.period:g}."
+            )
+
     def take(self, draws: np.ndarray) -> "KnownDiffusion":
         return self
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bhsplines import checks
-from bhsplines.inputs.paths import Steps, finite_numbers
+from bhsplines.inputs.paths import Steps, elapsed, finite_numbers
 from bhsplines.likelihoods.lamperti import Grid
 from bhsplines.results import paths as simulation
 from bhsplines.results.curve import Curve
@@ -101,8 +101,10 @@ class DriftFit(SeriesFit):
     ) -> np.ndarray:
         """Paths (path, time) at the times `t`, each under a posterior draw of the drift and the diffusion.
 
-        `start` is by default the median state. The other arguments are those of `simulate_paths`.
+        `t` may hold date-times or durations if the fit's times did. `start` is by default the median
+        state. The other arguments are those of `simulate_paths`.
         """
+        t = t if self.time_unit is None else elapsed(t, self.time_unit)
         start = np.median(self.states) if start is None else start
         simulation.check_simulation(t, start, paths, substeps, seed)
         draws = np.random.default_rng([seed, 1]).choice(self.curve.level.size, min(paths, MOST_DRAWS))
@@ -128,7 +130,7 @@ class DriftFit(SeriesFit):
         )
 
     def check(self, lags: int = 10) -> DriftCheck:
-        """Whether the standardised residuals of the first 100,000 steps are uncorrelated; printable."""
+        """Whether the standardised residuals of the first 100,000 steps are white, of sd 1; printable."""
         checks.integer("lags", lags)
         return DriftCheck.of(self._residuals, self.steps.run, lags)
 

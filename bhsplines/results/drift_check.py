@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
+from scipy.special import chdtrc, ndtri
 
 from bhsplines.inputs.paths import Steps
 from bhsplines.likelihoods.lamperti import Grid, Lamperti
 
 LEVEL = 0.01
+SD_TOLERANCE = 1.1  # a factor on sigma that changes the bands too little to report
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 _WEIGHTS /= _WEIGHTS.sum()
 
@@ -41,7 +42,7 @@ def standardised_residuals(
 
 @dataclass(frozen=True, repr=False, eq=False)
 class DriftCheck:
-    """The residuals' autocorrelation, within unbroken stretches of the path. `print` explains it."""
+    """The residuals' size, and their autocorrelation within unbroken stretches. `print` explains it."""
 
     residuals: np.ndarray
     table: pd.DataFrame  # by lag: `autocorrelation`, and its standard error `se` under the model
@@ -63,10 +64,29 @@ class DriftCheck:
         return float(chdtrc(len(z), z @ z)) if len(z) else 1.0
 
     @property
+    def has_unit_sd(self) -> bool:
+        """Whether the residuals are as large as the diffusion says, within chance or a factor of 1.1."""
+        squares = self.residuals**2
+        chance = ndtri(1 - LEVEL / 2) * max(squares.std(), np.sqrt(2)) / np.sqrt(len(squares))
+        return bool(
+            abs(squares.mean() - 1) <= chance or SD_TOLERANCE**-2 <= squares.mean() <= SD_TOLERANCE**2
+        )
+
+    @property
     def passed(self) -> bool:
-        return self.p_value >= LEVEL
+        return self.p_value >= LEVEL and self.has_unit_sd
 
     def __repr__(self) -> str:
+        if self.has_unit_sd:
+            return self._memory()
+        size = np.sqrt(np.mean(self.residuals**2))
+        return (
+            f"{self._memory()}\nThe steps are {size:.3g} times as large as the "
+            "diffusion says, so the bands are wrong. A given `diffusion` is sigma, not its square, in the "
+            "units of x and t; coarse steps need `substeps`."
+        )
+
+    def _memory(self) -> str:
         if self.table.empty:
             return "Residuals: the unbroken stretches are too short to check their autocorrelation."
         values = self.table["autocorrelation"]
@@ -75,8 +95,8 @@ class DriftCheck:
             f"Residuals: sd {self.residuals.std():.2f}; autocorrelation over {len(values)} lags has "
             f"p = {self.p_value:.2g}, and is clearest at lag {lag} ({values[lag]:+.2f})."
         )
-        if self.passed:
-            return f"{facts} That fits a diffusion."
+        if self.p_value >= LEVEL:
+            return f"{facts} That fits a diffusion." if self.passed else facts
         cause = (
             "noise in the measurements"
             if lag == 1 and values[lag] < 0
