@@ -4,6 +4,7 @@ import inspect
 import warnings
 from contextvars import ContextVar
 
+_INSIDE = ("bhsplines", "contextlib")  # the second wraps our public functions
 QUIET: ContextVar[bool] = ContextVar("quiet", default=False)  # set in a batch, which reports once for all
 
 
@@ -24,6 +25,6 @@ def warn(message: str, category: type[Warning]) -> None:
     if QUIET.get():
         return
     frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "bhsplines":
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _INSIDE:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

@@ -70,3 +70,19 @@ def test_the_unit_map_is_linear_for_even_data_and_tames_an_outlier():
     assert with_outlier(np.array([7.0]))[0] > 0.25
     assert np.all(np.diff(with_outlier(np.geomspace(3, 1e9, 200))) > 0)
     np.testing.assert_array_equal(with_outlier(np.array([-5, 3, 1e9, 1e12])), [0, 0, 1, 1])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: bh.bspline(jnp.arange(5.0), [0.5], 50),
+        lambda: bh.tensor_spline(np.arange(30.0), [[0.1, 0.99]], [2, 3]),
+        lambda: bh.tensor_basis([0.1, 0.99], [2, 3]),
+        lambda: bh.bspline_basis([0.5], 5, size=5),
+        lambda: bh.bspline_basis([0.5], 2.5),
+        lambda: bh.bspline_basis([0.5], 2, order=0),
+    ],
+)
+def test_mismatched_sizes_are_refused(call):
+    with pytest.raises(bh.InputError):
+        call()

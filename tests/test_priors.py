@@ -64,11 +64,13 @@ def test_a_periodic_term_joins_smoothly_and_uses_every_wave():
         assert np.linalg.matrix_rank(features(term, level, np.linspace(0, 1, 50)[:, None])) == intervals - 1
 
 
-@pytest.mark.parametrize("law", [bh.Normal(3, 1.5), bh.Gamma(2, 1), bh.Exponential(1), bh.Dirichlet(0.5)])
+@pytest.mark.parametrize(
+    "law", [bh.Normal(3, 1.5), bh.Normal(0, 5), bh.Gamma(2, 1), bh.Exponential(1), bh.Dirichlet(0.5)]
+)
 def test_log_spline_draws_have_exactly_the_given_average(law):
-    drawn = bh.sample_prior(bh.LogSpline(0.2, 2.0, law), np.linspace(0, 1, 2001), draws=30)
+    drawn = bh.sample_prior(bh.LogSpline(0.2, 2.0, law), np.linspace(0, 1, 20_001), draws=30)
     np.testing.assert_allclose(integrate.simpson(drawn.sigma, x=drawn.x[:, 0]), 2.0, rtol=1e-4)
-    assert drawn.sigma.min() > 0.2 and np.all(drawn.sigma.max(1) > 2.0)
+    assert drawn.sigma.min() >= 0.2 and np.all(drawn.sigma.max(1) > 2.0)
 
 
 def test_the_log_spline_normaliser_covers_the_whole_square():

@@ -140,6 +140,13 @@ def test_sigma_does_not_collapse_on_a_row_that_the_mean_can_fit():
     np.testing.assert_allclose(sigma, 1, rtol=0.4)
 
 
+@pytest.mark.parametrize(("rows", "value"), [([0], 1e9), ([0, 1, 2], 1e7)])
+def test_wild_covariate_values_do_not_capture_the_mean(engel_fit, rows, value):
+    fit = engel(ENGEL.assign(income=ENGEL.income.mask(ENGEL.index.isin(rows), value)))
+    gap = (fit.summary()["mean"] - engel_fit.summary()["mean"]) / engel_fit.summary()["sd"]
+    assert fit.converged and gap.abs().max() < 1
+
+
 @pytest.mark.parametrize("rounded", [True, False])
 def test_sigma_does_not_collapse_on_tied_responses(rounded):
     rng = np.random.default_rng(0)
@@ -240,6 +247,8 @@ def test_arbitrary_small_tables_give_a_finite_fit_or_an_input_error(seed):
         ({"prior": {"s(age)": bh.LogSpline()}}, r"s\(income\)"),
         ({"prior": bh.LogSpline(), "sigma": "1"}, "has none"),
         ({"prior": bh.LogSpline(average=50.0), "sigma": "s(income) + log(income)"}, "Leave `average` out"),
+        ({"prior": bh.LogSpline(levels=bh.Fixed(8)), "sigma": "s(income, max_level=3)"}, "fixed level"),
+        ({"data": ENGEL.assign(income=ENGEL.income.mask(ENGEL.index == 4, 1e13))}, "Row 5 of the data"),
         ({"beta_prior": bh.Gamma(1, 1)}, "beta_prior"),
         ({"bounds": {"income": (0, 1000)}}, "'income': 8. rows are not in"),
         ({"bounds": {"incme": (0, 1)}}, "'incme'"),

@@ -56,31 +56,35 @@ def test_oracle(name):
     assert result.converged and not result.notes and "scale" not in result.posterior
 
 
-@pytest.mark.parametrize("name", ["gaussian_logistic_a", "logspline_gamma_a"])
+@pytest.mark.parametrize("name", NAMES)
 def test_other_data_whose_posterior_reaches_max_level(name):
-    model, rng, n = load(name)[0]["model"], np.random.default_rng(5), 200
-    x, cap, is_gamma = rng.random(n), model["max_level"], "gamma" in name
-    y = 1 - x + np.exp(0.9 * np.sin(2.6 * cap * x) - 0.2) * rng.standard_normal(n)
+    model, rng = load(name)[0]["model"], np.random.default_rng(5)
+    d, cap, levels = model["d"], model["max_level"], np.arange(1, model["max_level"] + 1)
+    n = 200 if d == 1 else 260
+    x, grid = rng.random((n, d)), np.column_stack([GRID, GRID[::-1]][:d])
+    y = 1 - x[:, 0] + np.exp((0.9 / d) * np.sin(2.6 * d**0.5 * cap * x[:, 0]) - 0.2) * rng.standard_normal(n)
     nodes, weights = np.polynomial.legendre.leggauss(80)
 
     def log_joint(level, u):
-        theta = stats.gamma.isf(special.ndtr(-u.clip(-8, 8)), 2) if is_gamma else u
-        spline = theta @ splines(np.concatenate([x, GRID]), level).T
-        if is_gamma:
-            shape = (
-                np.exp(spline) / (np.exp(theta @ splines((nodes + 1) / 2, level).T) @ weights / 2)[:, None]
-            )
+        theta = stats.gamma.isf(special.ndtr(-u.clip(-8, 8)), 2) if "gamma" in name else u
+        axes = [splines(column, level) for column in np.concatenate([x, grid]).T]
+        basis = axes[0] if d == 1 else np.einsum("ia,ib->iab", *axes).reshape(len(axes[0]), -1)
+        if model["link"] == "logspline":
+            integral = np.exp(theta @ splines((nodes + 1) / 2, level).T) @ weights / 2
+            shape = np.exp(theta @ basis.T) / integral[:, None]
         else:
-            shape = special.expit(spline)
+            shape = (special.expit if model["link"] == "logistic" else special.ndtr)(theta @ basis.T)
         sigma = model["lower"] + (model["upper"] - model["lower"]) * shape
         log_likelihood, beta = integrate_mean(np.column_stack([np.ones(n), x]), y, sigma[:, :n], 10.0, rng)
         return stats.norm.logpdf(u).sum(1) + log_likelihood, np.column_stack([beta, sigma[:, n:]])
 
-    answer = solve(range(1, cap + 1), np.arange(cap) * np.log(0.7), lambda k: k + 3, log_joint, size=10_000)
-    result = fit(model, {"x1": x, "y": y})
-    quantities = np.concatenate([result.posterior.beta, result.sigma({"x1": GRID})], axis=2)
-    assert answer.probabilities[-1] > 0.15
-    assert worst_error(answer, result.posterior.level.values[..., 0] - 1, quantities) < 4
+    log_prior = levels * np.log(0.7) if d == 1 else -0.05 * levels**2 * np.log(levels)
+    answer = solve(levels, log_prior, lambda k: (k + 3) ** d, log_joint, size=10_000 * d**2)
+    result = fit(model, {"y": y, **dict(zip(["x1", "x2"], x.T, strict=False))})
+    sigma = result.sigma(dict(zip(["x1", "x2"], grid.T, strict=False)))
+    assert answer.probabilities[-1] > 0.15 and answer.ess > 1500
+    level = result.posterior.level.values[..., 0]
+    assert worst_error(answer, level - 1, np.concatenate([result.posterior.beta, sigma], axis=2)) < 4
     assert any("presses against its cap" in note for note in result.notes)
 
 
@@ -146,3 +150,34 @@ def test_the_mode_maximises_the_exact_density():
     np.testing.assert_allclose(mode.beta, best[:2], atol=1e-3)
     np.testing.assert_allclose(mode.sigma(data), sigma(best), rtol=1e-3)
     assert "Level of s(x1): 2" in str(mode)
+
+
+@pytest.mark.parametrize("bounds", [(-10, 10), (0, 1), (0, 0.3), (100, 200)])
+def test_uniform_coefficients_far_from_least_squares(bounds):
+    """With a constant sigma and a flat prior on its log, beta's density is RSS^(-n/2) on the box."""
+    data = bh.datasets.engel()
+    options = {"sigma": "1", "beta_prior": bh.Uniform(*bounds)}
+    with pytest.warns(bh.DataWarning, match="presses against beta_prior"):
+        result = bh.regress("foodexp ~ income", data, **options)
+    summary, cells = result.summary(), (np.arange(600) + 0.5) / 600
+    ends = [
+        np.clip([row["mean"] - 15 * row.sd, row["mean"] + 15 * row.sd], *bounds)
+        for _, row in summary.iterrows()
+    ]
+    beta = np.stack(np.meshgrid(*(np.interp(cells, [0, 1], pair) for pair in ends), indexing="ij"), -1)
+    columns = np.column_stack([np.ones(len(data)), data.income, -data.foodexp])
+    full = np.concatenate([beta, np.ones((600, 600, 1))], -1)
+    squares = np.sum(full @ (columns.T @ columns) * full, -1)
+    weight = special.softmax(-len(data) / 2 * np.log(squares))
+    assert result.converged
+    assert np.all(
+        np.abs(summary["mean"] - np.tensordot(weight, beta, 2)) < 4 * summary.sd / np.sqrt(summary.ess)
+    )
+
+
+def test_the_mode_reports_what_regress_does():
+    _, data = load("gaussian_logistic_a")
+    prior = bh.GaussianSpline(0.05, 1.0, levels=bh.Geometric(0.3, max_level=10))
+    with pytest.warns(bh.DataWarning, match="upper bound"):
+        mode = bh.posterior_mode("y ~ x1", data.assign(y=data.y.shift(2)), prior=prior, missing="drop")
+    assert "2 rows with missing values" in str(mode)

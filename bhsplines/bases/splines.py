@@ -11,12 +11,15 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
+from bhsplines import checks
 from bhsplines.arrays import Array, namespace
+from bhsplines.errors import InputError
 
 
 def _local_basis(x: Array, level: Array, order: int, clamped: bool) -> tuple[Array, list[Array]]:
@@ -36,6 +39,23 @@ def _local_basis(x: Array, level: Array, order: int, clamped: bool) -> tuple[Arr
             carried = (position - left) * share
         values = [*raised, carried]
     return start.astype(xp.int32), values
+
+
+def _check(x: Array, levels: Any, order: int, shape: Sequence[int | None]) -> None:
+    """Refuse what would index past the coefficients. A traced level is the caller's to keep in range."""
+    checks.integer("order", order)
+    if x.ndim != 2 or not x.shape[1] == len(levels) == len(shape):
+        raise InputError(
+            f"x must be (points, d), with d levels and d axes of coefficients; got x of shape {x.shape}, "
+            f"{len(levels)} level(s) and {len(shape)} axis or axes."
+        )
+    for level, size in zip(levels, shape, strict=True):
+        if not isinstance(level, jax.core.Tracer):
+            checks.integer("level", np.asarray(level).item())
+            if size is not None and size < level + order - 1:
+                raise InputError(
+                    f"Level {level} at order {order} needs {level + order - 1} functions, not {size}."
+                )
 
 
 def bspline_basis(
@@ -68,6 +88,7 @@ def bspline_basis(
            [0. , 0. , 1. ]])
     """
     xp = namespace(x, level)
+    _check(np.empty((0, 1)), [level], order, [size])
     start, values = _local_basis(x, level, order, clamped)
     index = xp.arange(level + order - 1 if size is None else size, dtype=xp.int32)
     offset = index.reshape((1,) * start.ndim + (-1,)) - start[..., None]
@@ -86,7 +107,8 @@ def tensor_basis(
     padded sizes. The result is (points, prod(shape)), with the last axis varying fastest.
     """
     x = namespace(x, levels).asarray(x)
-    sizes = [None] * x.shape[1] if shape is None else shape
+    sizes = [None] * len(levels) if shape is None else shape
+    _check(x, levels, order, sizes)
     factors = (
         bspline_basis(x[:, axis], levels[axis], order=order, clamped=clamped, size=size)
         for axis, size in enumerate(sizes)
@@ -106,7 +128,9 @@ def tensor_spline(
     """
     xp = namespace(coefficients, x, *jax.tree.leaves(levels))
     evaluate = _local_sum if xp is np else _differentiable_sum
-    return evaluate(xp.asarray(coefficients) * 1.0, xp.asarray(x), xp.asarray(levels), order, clamped)
+    coefficients, x = xp.asarray(coefficients) * 1.0, xp.asarray(x)
+    _check(x, levels, order, coefficients.shape)
+    return evaluate(coefficients, x, xp.asarray(levels), order, clamped)
 
 
 def _local_sum(coefficients: Array, x: Array, levels: Array, order: int, clamped: bool) -> Array:

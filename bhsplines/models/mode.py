@@ -7,17 +7,22 @@ import jax
 import jax.numpy as jnp
 
 from bhsplines.arrays import Array
+from bhsplines.errors import ConvergenceWarning, warn
 from bhsplines.inputs import Design, ReadOptions
 from bhsplines.models import posterior
+from bhsplines.models.notes import gather_notes
 from bhsplines.models.problem import Problem
 from bhsplines.models.smooths import PriorChoice
 from bhsplines.priors import Normal, Uniform
 from bhsplines.results.mode import RegressionMode
 from bhsplines.samplers import Backend, WhitenedRegression
+from bhsplines.samplers.backend import to_numpy
 from bhsplines.samplers.frames import Draw
 from bhsplines.samplers.reversible_jump import Position
 from bhsplines.samplers.term_frames import minimise
 from bhsplines.threads import one_blas_thread
+
+MAX_SLOPE = 0.3
 
 
 @one_blas_thread()
@@ -60,14 +65,28 @@ def posterior_mode(
     )
     backend = Backend.default()
     framed = posterior.frame(problem, backend)
-    draw = jax.device_get(backend.call(_climb, framed.target, framed.best_level))
-    return RegressionMode(design, framed.problem.in_data_units(jax.tree.map(lambda a: a[None, None], draw)))
+    draw, slope = to_numpy(backend.call(_climb, framed.target, framed.best_level))
+    if not slope < MAX_SLOPE:
+        warn(
+            "The search for the mode stopped short of it. Use `regress`, which needs no mode.",
+            ConvergenceWarning,
+        )
+    estimate = framed.problem.in_data_units(jax.tree.map(lambda a: a[None, None], draw))
+    return RegressionMode(design, estimate, gather_notes(framed.problem, arrays, estimate))
 
 
-def _climb(target: WhitenedRegression, level: Array) -> Draw:
+def _climb(target: WhitenedRegression, level: Array) -> tuple[Draw, Array]:
+    """The mode, and the largest gain per posterior sd that a step from it still shows."""
     log_scale = jnp.zeros(0)
     if (proposal := target.proposal) is not None:
         cell = proposal.log_prob[jnp.arange(len(level)), level].argmax(1)
         log_scale = proposal.lowest + proposal.width * (cell + 0.5)
-    z = minimise(lambda z: -target.logdensity(Position(level, log_scale, z)), jnp.zeros(target.size), 1e-9)
-    return target.draw(Position(level, log_scale, z))
+
+    def loss(z: Array) -> Array:
+        return -target.logdensity(Position(level, log_scale, z))
+
+    z = minimise(loss, jnp.zeros(target.size), 1e-9)
+    # A step, and not the gradient, because the mode may lie on a kink.
+    gradient = jax.grad(loss)(z)
+    step = 0.1 * gradient / (jnp.linalg.norm(gradient) + 1e-12)
+    return target.draw(Position(level, log_scale, z)), (loss(z) - loss(z - step)) / 0.1

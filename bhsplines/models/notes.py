@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from bhsplines.errors import DataWarning, warn
 from bhsplines.inputs import Arrays, SideData, SmoothData
 from bhsplines.models.problem import Problem
-from bhsplines.priors import LogSpline
+from bhsplines.priors import Dirichlet, LogSpline
 from bhsplines.results.regression import RegressionDraws
 
 ROWS = 500  # looked at, evenly through the data
@@ -12,16 +13,23 @@ NEAR = 0.1  # sigma within this fraction of a bound presses against it
 MISFIT_ERRORS = 4.0
 
 
-def bound_notes(problem: Problem, arrays: Arrays, draws: RegressionDraws) -> list[str]:
-    """Bounds that the user gave and that the data press against."""
-    return _sigma_notes(problem, arrays, draws) + _beta_notes(problem, draws)
+def gather_notes(problem: Problem, arrays: Arrays, draws: RegressionDraws) -> tuple[str, ...]:
+    """Dropped rows and caps that bind; and, with a warning, given bounds that the data press against."""
+    notes = [f"{arrays.dropped:,} rows with missing values were dropped."] if arrays.dropped else []
+    for smooth, curve in zip(problem.smooths, draws.mean.curves + draws.eta.curves, strict=True):
+        notes += smooth.cap_note(curve)
+    pressed = _sigma_notes(problem, arrays, draws) + _beta_notes(problem, draws)
+    for note in pressed:
+        warn(note, DataWarning)
+    return (*notes, *pressed)
 
 
 def _sigma_notes(problem: Problem, arrays: Arrays, draws: RegressionDraws) -> list[str]:
     prior = problem.sigma_prior
     notes: list[str] = []
     given = {name: value for name in ("lower", "upper", "average") if (value := getattr(prior, name, None))}
-    if not given:
+    is_dirichlet = isinstance(prior, LogSpline) and isinstance(prior.coefficients, Dirichlet)
+    if not given and not is_dirichlet:
         return notes
     assert arrays.y is not None and arrays.mean is not None and arrays.sigma is not None
     rows = slice(None, None, max(len(arrays.y) // ROWS, 1))
@@ -45,6 +53,9 @@ def _sigma_notes(problem: Problem, arrays: Arrays, draws: RegressionDraws) -> li
             f"The data press against average={given['average']:g}: the residuals are {ratio:.2f} "
             "times as large as sigma says. Leave `average` out to learn it."
         )
+    low, _, high = np.array_split((squares / sigma**2)[np.argsort(sigma)], 3)
+    if is_dirichlet and np.log(high.mean() / low.mean()) * np.sqrt(len(low) / 4) > MISFIT_ERRORS:
+        notes.append("The noise varies more than Dirichlet coefficients allow sigma to. Choose another law.")
     return notes
 
 
@@ -52,7 +63,7 @@ def _beta_notes(problem: Problem, draws: RegressionDraws) -> list[str]:
     box, beta = problem.linear_prior.box, draws.mean.linear
     if box is None:
         return []
-    centre, sd = beta.mean((0, 1)), beta.std((0, 1))
+    centre, sd = beta.mean((0, 1)), beta.std((0, 1)) if draws.count > 1 else box.softness
     is_pressed = np.minimum(centre - box.lower, box.upper - centre) < 2 * sd
     return [
         f"The coefficient of {name} presses against beta_prior's bounds [{box.lower:g}, {box.upper:g}]."

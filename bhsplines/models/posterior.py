@@ -7,10 +7,12 @@ import jax
 import numpy as np
 
 from bhsplines.arrays import Array
+from bhsplines.errors import InputError
 from bhsplines.likelihoods import Coefficients, Points, Regression, compress
 from bhsplines.likelihoods.points import bucket, pad
 from bhsplines.models.problem import Problem
 from bhsplines.models.sampling import Sampling, sample_whitened
+from bhsplines.models.standardise import pilot_starts
 from bhsplines.priors import Bounded, Term
 from bhsplines.results.convergence import Convergence
 from bhsplines.results.regression import RegressionDraws
@@ -36,6 +38,7 @@ class Framed(NamedTuple):
 def frame(problem: Problem, backend: Backend, refinement: int = 1) -> Framed:
     """Find the frames, raising default caps and bounds until they do not bind."""
     level, rounds, widened, cells = None, 0, 0, 0
+    starts = pilot_starts(problem.rows)
     while True:
         model = problem.model
         if cells != (cells := refinement * _cells(problem)):
@@ -45,9 +48,14 @@ def frame(problem: Problem, backend: Backend, refinement: int = 1) -> Framed:
         if level is None:
             level, rounds = np.array([_first_level(term) for term in model.terms], int), 0
         model, points = backend.put((model, points))
-        frames, survey = backend.call(find_frames, model, points, level)
+        tries = [backend.call(find_frames, model, points, level, start) for start in starts]
+        frames, survey = max(tries, key=lambda found: np.nan_to_num(float(found[1].bound), nan=-np.inf))
         probabilities, highest_eta = to_numpy((survey.level_probabilities, survey.highest_eta))
 
+        if not np.isfinite(highest_eta + np.asarray(frames.linear_mean).sum()):
+            raise InputError(
+                "No starting fit was found. Check that the priors and bounds are in the data's units."
+            )
         best = np.array([law.argmax() for law in probabilities], int)
         # A learnt scale smooths a pilot at the top level; without one, the pilot needs the right level.
         wanted = np.where([term.scale is None for term in model.terms], best, level).astype(int)

@@ -138,7 +138,8 @@ def _check_one_link(design: Design, smooths: list[SmoothTerm], noise: NoiseSumma
         )
     if smooths and isinstance(prior := smooths[0].prior, LogSpline) and prior.average is not None:
         columns = [name for smooth in design.sigma.smooths for name in smooth.columns]
-        if len(design.sigma.names) > 1 or len(set(columns)) < len(columns):
+        has_by = any(smooth.by is not None for smooth in smooths)
+        if has_by or len(design.sigma.names) > 1 or len(set(columns)) < len(columns):
             raise InputError(
                 f"LogSpline(average=...) can pin the average of smooths of different covariates only, "
                 f"not of {design.sigma.text!r}. Leave `average` out to learn it."

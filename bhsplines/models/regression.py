@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bhsplines.errors import DataWarning, warn
 from bhsplines.inputs import Design, ReadOptions
 from bhsplines.models import posterior
-from bhsplines.models.notes import bound_notes
+from bhsplines.models.notes import gather_notes
 from bhsplines.models.problem import Problem
 from bhsplines.models.sampling import Sampling, warn_unless_converged
 from bhsplines.models.smooths import PriorChoice
@@ -99,12 +98,5 @@ def regress(
         errors=errors,
     )
     problem, result, convergence = posterior.sample(problem, settings, backend)
-
-    notes = [f"{arrays.dropped:,} rows with missing values were dropped."] if arrays.dropped else []
-    for smooth, curve in zip(problem.smooths, result.mean.curves + result.eta.curves, strict=True):
-        notes += smooth.cap_note(curve)
-    for note in bound_notes(problem, arrays, result):
-        warn(note, DataWarning)
-        notes.append(note)
     warn_unless_converged(convergence, settings)
-    return RegressionFit(convergence, tuple(notes), design, arrays.frame, result)
+    return RegressionFit(convergence, gather_notes(problem, arrays, result), design, arrays.frame, result)

@@ -150,6 +150,8 @@ def check_bounds(bounds: Mapping[str, Any], *sides: Side) -> None:
 
 
 def _with_options(prior: Any, smooth: Smooth) -> Prior:
+    if "max_level" in smooth.options and ("level" in smooth.options or isinstance(prior.levels, Fixed)):
+        raise InputError(f"{smooth.label} has a fixed level, so max_level= has no use with it.")
     if "level" in smooth.options:
         prior = dataclasses.replace(prior, levels=Fixed(int(smooth.options["level"])))
     if "order" in smooth.options:

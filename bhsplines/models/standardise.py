@@ -7,12 +7,17 @@ import numpy as np
 import scipy.linalg
 
 from bhsplines import checks
+from bhsplines.errors import InputError
 from bhsplines.inputs import Arrays, Design
 from bhsplines.inputs.rank import least_squares, whiten
+from bhsplines.likelihoods import Points
 from bhsplines.priors import Box, LinearPrior, Normal, Uniform
 
+HIGH_LEVERAGE = 10  # times the average
+WILDEST = 3e6  # residual sds between the fits with and without the rows of high leverage
+
 # Prior standard deviations on the unit-free scale.
-MEAN_SD = 1000.0  # of the mean about least squares, in residual sds: flat in effect
+MEAN_SD = 1e10  # of the mean about least squares, in residual sds: flat in effect
 INTERCEPT_SD = 10.0  # of sigma's intercept
 SLOPE_SD = 2.0  # of the change in eta between categories, or over two sds of a covariate
 LOG_DF = (math.log(10.0), 1.25)  # mean and sd of log df
@@ -88,6 +93,26 @@ def resolution_floor(y: np.ndarray, residual_sd: float) -> float:
         rank = min(2 * most, len(y)) - 1
         width = max(width, min(np.partition(distances, rank)[rank], 2 * residual_sd * most / len(y)))
     return float(np.clip(width / math.sqrt(12) / residual_sd, 1e-7, 0.1))
+
+
+def pilot_starts(rows: Points) -> list[np.ndarray]:
+    """Least squares, and also least squares without the rows of high leverage where that is far from it.
+
+    A wild covariate value gives the posterior two modes: the mean fits that row, or sigma is huge there.
+    """
+    columns, weight, starts = rows.mean_linear[:, 0], rows.weight[0], [np.zeros(len(rows.mean_linear))]
+    is_usual = np.einsum("ij,ij->j", columns, columns) * weight <= HIGH_LEVERAGE * len(columns)
+    if not is_usual.all():
+        root = np.sqrt(weight[is_usual])
+        other = np.linalg.lstsq((columns[:, is_usual] * root).T, rows.y[0, is_usual] * root)[0]
+        if np.linalg.norm(other) > WILDEST:
+            raise InputError(
+                f"Row {np.argmax(np.abs(other @ columns)) + 1} of the data, counted from 1, has a covariate so far "
+                "from the rest that both cannot be fitted in float64. Correct it, drop it, or transform the column."
+            )
+        if other @ other > 1:  # the columns are whitened, so the fitted values move by over one residual sd
+            starts.append(other)
+    return starts
 
 
 def peak_sigma(squares: np.ndarray, covariates: list[np.ndarray]) -> float:

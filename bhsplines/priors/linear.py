@@ -29,6 +29,17 @@ class Box:
         under, over = self._overshoot(b)
         return b + self.inverse @ (self.softness * (jax.nn.softplus(under) - jax.nn.softplus(over)))
 
+    def clip(self, b: Array, margin: float) -> Array:
+        """b, brought to within `margin` softnesses of the box."""
+        under, over = (jax.nn.relu(overshoot - margin) for overshoot in self._overshoot(b))
+        return b + self.inverse @ (self.softness * (under - over))
+
+    def curvature(self, b: Array) -> Array:
+        """What the fold adds to the log posterior's curvature, at a mode that presses on a face."""
+        under, over = self._overshoot(b)
+        scaled = self.matrix / self.softness[:, None]
+        return scaled.T @ ((jax.nn.sigmoid(under) + jax.nn.sigmoid(over))[:, None] * scaled)
+
     def log_jacobian(self, b: Array) -> Array:
         """log |d fold / d b|, up to a constant."""
         under, over = self._overshoot(b)
@@ -48,6 +59,21 @@ class LinearPrior:
             return theta
         p = len(self.box.offset)
         return jnp.concatenate([self.box.fold(theta[:p]), theta[p:]])
+
+    def near_box(self, x: Array, margin: float) -> Array:
+        """A vector that starts with theta, with its boxed entries clipped; far out, the fold is flat."""
+        if self.box is None:
+            return x
+        p = len(self.box.offset)
+        return x.at[:p].set(self.box.clip(x[:p], margin))
+
+    def curvature(self, theta: Array) -> Array:
+        """The prior's part in the posterior's precision."""
+        precision = jnp.asarray(self.root.T @ self.root)
+        if self.box is None:
+            return precision
+        p = len(self.box.offset)
+        return precision.at[:p, :p].add(self.box.curvature(theta[:p]))
 
     def log_prior(self, theta: Array) -> Array:
         """The log-density of the unbounded parameters, up to a constant."""

@@ -18,6 +18,7 @@ from bhsplines.priors.laws import LOG_2PI, Dirichlet, Exponential, Gamma, Normal
 from bhsplines.priors.term import Term, along_each_axis
 
 NODES_PER_INTERVAL = 6
+MOST_NODES_PER_INTERVAL = {1: 60, 2: 24, 3: 12}
 
 
 @pytree
@@ -118,10 +119,19 @@ def log_spline_term(
     standard: Term, law: Normal | Gamma | Exponential | Dirichlet, order: int, pinned: bool
 ) -> Term:
     """The log-spline term with the levels and basis of `standard`, whose coefficients are iid N(0, 1)."""
-    levels = standard.axis_levels[:, 0]
-    nodes, weights = zip(
-        *(quadrature(k, NODES_PER_INTERVAL * max(levels[-1], 3)) for k in levels), strict=True
+    levels, d = standard.axis_levels[:, 0], len(standard.basis.shape)
+    if isinstance(law, Exponential):
+        law = Gamma(1.0, law.rate)
+    sd = (
+        law.sd
+        if isinstance(law, Normal)
+        else np.sqrt(law.shape) / law.rate
+        if isinstance(law, Gamma)
+        else 1.0
     )
+    # The wider the coefficients, the sharper the peaks of exp(W).
+    each = int(min(NODES_PER_INTERVAL * max(sd, 1.0), MOST_NODES_PER_INTERVAL[d]))
+    nodes, weights = zip(*(quadrature(k, each * max(levels[-1], 3)) for k in levels), strict=True)
     basis = functools.partial(bspline_basis, order=order, size=standard.basis.shape[0])
     fields: dict[str, Any] = vars(standard) | {
         "node_basis": np.array(list(map(basis, nodes, levels))),
@@ -129,14 +139,11 @@ def log_spline_term(
         "pinned": pinned,
     }
     if isinstance(law, Normal):
-        return NormalLogSpline(**fields, spread=law.sd)
+        return NormalLogSpline(**fields, spread=sd)
     if isinstance(law, Dirichlet):
         a = law.concentration
         return DirichletLogSpline(
             **fields, spread=np.sqrt(polygamma(1, a)), law=Gamma(a, 1.0), location=digamma(a)
         )
-    gamma = law if isinstance(law, Gamma) else Gamma(1.0, law.rate)
-    smallest = gammaincinv(gamma.shape, 0.6 / standard.weights.sum(1)) / gamma.rate
-    return GammaLogSpline(
-        **fields, spread=np.sqrt(gamma.shape) / gamma.rate, law=gamma, smallest=np.log(smallest)
-    )
+    smallest = gammaincinv(law.shape, 0.6 / standard.weights.sum(1)) / law.rate
+    return GammaLogSpline(**fields, spread=sd, law=law, smallest=np.log(smallest))

@@ -16,6 +16,7 @@ class RegressionMode:
 
     design: Design
     estimate: RegressionDraws  # one chain of one draw
+    notes: tuple[str, ...]
 
     @property
     def beta(self) -> pd.Series:
@@ -47,5 +48,8 @@ class RegressionMode:
 
     def __repr__(self) -> str:
         levels = [f"Level of {label}: {level}" for label, level in self.level.items()]
+        notes = [f"Note: {note}" for note in self.notes]
         title = f"Posterior mode of {self.design.formula}, sigma ~ {self.design.sigma.text}"
-        return "\n".join([title, "", self.summary().rename_axis(None).to_string(), "", *levels]).rstrip()
+        return "\n".join(
+            [title, "", self.summary().rename_axis(None).to_string(), "", *levels, *notes]
+        ).rstrip()

@@ -13,7 +13,6 @@ from bhsplines.likelihoods.points import sum_chunks
 from bhsplines.samplers import expansion as ex
 from bhsplines.samplers.linalg import eigh, inverse_cholesky
 from bhsplines.samplers.pilot import (
-    Pilot,
     coefficient_jacobian,
     fit_pilot,
     membership,
@@ -40,9 +39,9 @@ class Frames(NamedTuple):
 class Survey(NamedTuple):
     """What finding the frames revealed."""
 
-    pilot: Pilot
     level_probabilities: tuple[Array, ...]  # per term, approximate
     highest_eta: Array
+    bound: Array  # the pilot's, on the log-evidence
 
 
 class Draw(NamedTuple):
@@ -111,22 +110,22 @@ class WhitenedRegression:
         return Draw(coefficients, position.log_scale, tuple(probes))
 
 
-def find_frames(model: Regression, points: Points, level: Array) -> tuple[Frames, Survey]:
+def find_frames(
+    model: Regression, points: Points, level: Array, start: Array | None = None
+) -> tuple[Frames, Survey]:
     """Fit a pilot at `level`, expand the likelihood about it, and solve that problem at every level."""
-    pilot = fit_pilot(model, points, level)
+    pilot = fit_pilot(model, points, level, jnp.zeros(len(points.mean_linear)) if start is None else start)
     parameters = pilot.parameters
     coefficients = model.coefficients(parameters)
     predictors = model.predictors(coefficients, points)
     expansion = ex.guard(ex.expand(model, predictors, points, pilot.spread), points, pilot.spread)
     gradient, precision = _joint_expansion(model, points, parameters, expansion)
 
-    start = len(parameters.linear)
-    linear_root = _inverse_root(precision[:start, :start])
+    size = len(parameters.linear)
+    linear_root = _inverse_root(precision[:size, :size])
     # In terms of w = linear_root^-1 (linear - pilot), the linear block has unit curvature.
     to_whitened = (jax.jacfwd(model.linear_prior.coefficients)(parameters.linear) @ linear_root).T
-    linear_score = (
-        gradient[:start] + jax.grad(model.linear_prior.log_prior)(parameters.linear)
-    ) @ linear_root
+    linear_score = (gradient[:size] + jax.grad(model.linear_prior.log_prior)(parameters.linear)) @ linear_root
 
     shift, terms, coupling = linear_score, [], []
     for i, value in enumerate(model.term_values(coefficients, points)):
@@ -158,7 +157,9 @@ def find_frames(model: Regression, points: Points, level: Array) -> tuple[Frames
             proposal,
         ),
         Survey(
-            pilot, probabilities, jnp.max(predictors[ex.SIGMA], where=points.count != 0, initial=-jnp.inf)
+            probabilities,
+            jnp.max(predictors[ex.SIGMA], where=points.count != 0, initial=-jnp.inf),
+            pilot.bound,
         ),
     )
 

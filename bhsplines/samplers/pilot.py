@@ -14,16 +14,27 @@ from bhsplines.likelihoods.points import join_chunks, sum_chunks
 from bhsplines.samplers import expansion as ex
 from bhsplines.samplers.linalg import inverse_cholesky
 
-MAX_ITERATIONS = 100
+MAX_ITERATIONS = 150
 TOLERANCE = 0.01  # on the squared length of a Newton step, in posterior standard deviations
 SCALE_TOLERANCE = 0.1  # on the change of a log-scale
 MAX_ETA_SPREAD = 1.0
+BOX_MARGIN = 15.0
 
 
 class Pilot(NamedTuple):
     parameters: Parameters
     spread: ex.Spread
-    iterations: Array
+    bound: Array  # on the log-evidence at this level, by which starts are compared
+
+
+class _Iterate(NamedTuple):
+    x: Array  # all parameters, linear ones first
+    log_scale: Array
+    spread: ex.Spread
+    is_held: Array
+    count: Array = 0
+    bound: Array = 0.0
+    is_settled: Array = False
 
 
 def split(model: Regression, flat: Array) -> tuple[Array, tuple[Array, ...]]:
@@ -54,84 +65,106 @@ def prior_precision(model: Regression, parameters: Parameters) -> Array:
     smooth = [
         jnp.exp(-2 * parameters.log_scale[i]) * jnp.eye(term.size) for i, term in enumerate(model.terms)
     ]
-    return block_diag(-jax.hessian(model.linear_prior.log_prior)(parameters.linear), *smooth)
+    return block_diag(model.linear_prior.curvature(parameters.linear), *smooth)
 
 
-def fit_pilot(model: Regression, points: Points, level: Array) -> Pilot:
-    """Damped Newton steps on the coefficients, with fixed-point updates of the scales and spreads."""
-    order = ex.side_order(model, points)
-    members = membership(model)
+def fit_pilot(model: Regression, points: Points, level: Array, start: Array) -> Pilot:
+    """Damped Newton steps on the coefficients, with fixed-point updates of the scales and spreads.
 
-    def unpack(x: Array, log_scale: Array) -> Parameters:
-        return Parameters(*split(model, x), level, log_scale)
+    `start` is the mean's linear parameters. Unless it is zero, the mean is held there until sigma
+    has settled, so that the rows it fits badly lose their weight before they can pull it away.
+    """
+    order, members = ex.side_order(model, points), membership(model)
+    of_mean = order < len(start) + members[: model.mean_terms].sum()
 
-    def log_prior(x: Array, log_scale: Array) -> Array:
-        smooth = -0.5 * jnp.exp(-2 * log_scale) @ (members @ x**2)
-        return model.linear_prior.log_prior(split(model, x)[0]) + smooth
+    def iterate(now: _Iterate) -> _Iterate:
+        def unpack(x: Array) -> Parameters:
+            return Parameters(*split(model, x), level, now.log_scale)
 
-    def sums(chunk: tuple[Points, Array, Array]) -> tuple[Array, Array]:
-        points, gradient, curvature = chunk
-        sides = list(enumerate(ex.designs(model, level, points)))
-        # Sides are treated as independent, and weights made positive, so each step goes uphill.
-        weights = [
-            jnp.abs(curvature[ex.MEAN]) * jnp.sign(points.weight),
-            jnp.abs(curvature[ex.SIGMA]),
-            *curvature[2:],
-        ]
-        blocks = [ex.weighted_gram(design, weights[side], design) for side, design in sides]
-        blocks[ex.DF :] = map(jnp.abs, blocks[ex.DF :])
-        return jnp.concatenate([ex.project(design, gradient[side]) for side, design in sides]), block_diag(
-            *blocks
-        )
-
-    def spreads(covariance: Array) -> ex.Spread:
-        def variances(points: Points) -> list[Array]:
-            start, result = 0, []
-            for design in ex.designs(model, level, points)[: ex.DF]:
-                block = covariance[start : start + len(design), start : start + len(design)]
-                result.append(jnp.sum(jnp.tensordot(block, design, 1) * design, axis=0))
-                start += len(design)
-            return result
-
-        mean, eta = (jnp.sqrt(jnp.abs(variance)) for variance in join_chunks(variances, points))
-        return ex.Spread(mean, jnp.minimum(eta[0], MAX_ETA_SPREAD))
-
-    def iterate(carry: tuple) -> tuple:
-        x, log_scale, spread, iterations, _ = carry
+        def log_prior(x: Array) -> Array:
+            smooth = -0.5 * jnp.exp(-2 * now.log_scale) @ (members @ x**2)
+            return model.linear_prior.log_prior(unpack(x).linear) + smooth
 
         def objective(x: Array) -> tuple[Array, tuple]:
-            predictors = model.predictors(model.coefficients(unpack(x, log_scale)), points)
-            return ex.smoothed_log_likelihood(model, predictors, points, spread) + log_prior(
-                x, log_scale
-            ), predictors
+            predictors = model.predictors(model.coefficients(unpack(x)), points)
+            log_likelihood = ex.smoothed_log_likelihood(model, predictors, points, now.spread)
+            return log_likelihood + log_prior(x), predictors
 
-        value, predictors = objective(x)
-        gradient, curvature = ex.expand(model, predictors, points, spread)
-        own = jnp.stack([curvature[side, side] for side in range(len(curvature))])
-        gradient, curvature = sum_chunks(sums, (points, gradient, own))
-        jacobian = coefficient_jacobian(model, unpack(x, log_scale))[np.argsort(order)]
-        precision = jacobian.T @ curvature @ jacobian + prior_precision(model, unpack(x, log_scale))
-        root = inverse_cholesky(precision)
-        whitened = root @ (gradient @ jacobian + jax.grad(log_prior)(x, log_scale))
-        step = _backtrack(lambda size: objective(x + size * (whitened @ root))[0], value, whitened @ whitened)
-        x = jnp.where(step > 0, x + step * (whitened @ root), x)
+        value, predictors = objective(now.x)
+        gradient, curvature = _uphill_system(
+            model, points, level, ex.expand(model, predictors, points, now.spread)
+        )
+        jacobian = coefficient_jacobian(model, unpack(now.x))[np.argsort(order)]
+        root = inverse_cholesky(jacobian.T @ curvature @ jacobian + prior_precision(model, unpack(now.x)))
+        whitened = jnp.where(
+            now.is_held & of_mean, 0.0, root @ (gradient @ jacobian + jax.grad(log_prior)(now.x))
+        )
 
-        freedom = members @ (1 - jnp.sum(root**2, axis=0) * (jnp.exp(-2 * log_scale) @ members))
-        change = _scale_change(model, level, log_scale, members @ x**2, freedom)
-        mapped = jacobian @ root.T
-        settled = (step * whitened @ whitened < TOLERANCE) & jnp.all(jnp.abs(change) < SCALE_TOLERANCE)
-        return x, log_scale + change, spreads(mapped @ mapped.T), iterations + 1, settled & (iterations > 0)
+        def moved(size: Array) -> Array:
+            return model.linear_prior.near_box(now.x + size * (whitened @ root), BOX_MARGIN)
 
-    log_scale = jnp.array(
-        [0.0 if t.scale is None else t.scale.typical_log_scale() for t in model.terms], float
+        step = _backtrack(lambda size: objective(moved(size))[0], value, whitened @ whitened)
+        x = jnp.where(step > 0, moved(step), now.x)
+        freedom = members @ (1 - jnp.sum(root**2, axis=0) * (jnp.exp(-2 * now.log_scale) @ members))
+        change = _scale_change(model, level, now.log_scale, members @ x**2, freedom)
+        spread = _spread(model, points, level, jacobian @ root.T)
+        is_still = (step == 0) | (whitened @ whitened < TOLERANCE)
+        is_settled = is_still & jnp.all(jnp.abs(change) < SCALE_TOLERANCE) & (now.count > 0)
+        return _Iterate(
+            x=x,
+            log_scale=now.log_scale + change,
+            spread=spread._replace(mean=~now.is_held * spread.mean),
+            is_held=now.is_held & ~is_settled,
+            count=now.count + 1,
+            bound=value + jnp.log(jnp.diag(root)).sum() - jnp.sum(now.log_scale @ members),
+            is_settled=is_settled & ~now.is_held,
+        )
+
+    first = _Iterate(
+        x=model.linear_prior.near_box(jnp.zeros(len(order)).at[: len(start)].set(start), 0.0),
+        log_scale=jnp.array([t.scale.typical_log_scale() if t.scale else 0.0 for t in model.terms], float),
+        spread=ex.Spread(jnp.zeros_like(points.y), jnp.zeros_like(points.count)),
+        is_held=jnp.any(start != 0),
     )
-    no_spread = ex.Spread(jnp.zeros_like(points.y), jnp.zeros_like(points.count))
-    x, log_scale, spread, iterations, _ = jax.lax.while_loop(
-        lambda carry: ~carry[4] & (carry[3] < MAX_ITERATIONS),
-        iterate,
-        (jnp.zeros(len(order)), log_scale, no_spread, 0, False),
-    )
-    return Pilot(unpack(x, log_scale), spread, iterations)
+    last = jax.lax.while_loop(lambda now: ~now.is_settled & (now.count < MAX_ITERATIONS), iterate, first)
+    return Pilot(Parameters(*split(model, last.x), level, last.log_scale), last.spread, last.bound)
+
+
+def _uphill_system(
+    model: Regression, points: Points, level: Array, expansion: ex.Expansion
+) -> tuple[Array, Array]:
+    """The gradient in the coefficients, side by side, and a curvature that makes each step go uphill.
+
+    For that, the sides are treated as independent and their weights made positive.
+    """
+
+    def sums(chunk: tuple[Points, Array, list[Array]]) -> tuple[Array, Array]:
+        points, gradient, weights = chunk
+        sides = list(enumerate(ex.designs(model, level, points)))
+        blocks = [ex.weighted_gram(design, weights[side], design) for side, design in sides]
+        blocks[ex.DF :] = map(jnp.abs, blocks[ex.DF :])
+        projected = [ex.project(design, gradient[side]) for side, design in sides]
+        return jnp.concatenate(projected), block_diag(*blocks)
+
+    mean, eta, *df = (expansion.curvature[side, side] for side in range(len(expansion.gradient)))
+    weights = [jnp.abs(mean) * jnp.sign(points.weight), jnp.abs(eta), *df]
+    return sum_chunks(sums, (points, expansion.gradient, weights))
+
+
+def _spread(model: Regression, points: Points, level: Array, root: Array) -> ex.Spread:
+    """The predictors' standard deviations, when the coefficients' covariance is root root'."""
+    covariance = root @ root.T
+
+    def variances(points: Points) -> list[Array]:
+        start, result = 0, []
+        for design in ex.designs(model, level, points)[: ex.DF]:
+            block = covariance[start : start + len(design), start : start + len(design)]
+            result.append(jnp.sum(jnp.tensordot(block, design, 1) * design, axis=0))
+            start += len(design)
+        return result
+
+    mean, eta = (jnp.sqrt(jnp.abs(variance)) for variance in join_chunks(variances, points))
+    return ex.Spread(mean, jnp.minimum(eta[0], MAX_ETA_SPREAD))
 
 
 def _backtrack(objective: Callable[[Array], Array], start: Array, slope: Array) -> Array:

@@ -104,6 +104,11 @@ def widened(proposal: JumpProposal, power: float = 0.25) -> JumpProposal:
         return JumpProposal(*_tabulate((prob + flat) / 2), *proposal[3:])
 
 
+def sharpened(proposal: JumpProposal) -> JumpProposal:
+    """The proposal with its probabilities squared, which leaves out the places that only defend it."""
+    return JumpProposal(*_tabulate(jax.nn.softmax(2 * proposal.log_prob, axis=(1, 2))), *proposal[3:])
+
+
 def _tabulate(prob: Array) -> tuple[Array, Array, Array]:
     """`log_prob`, `level_cdf` and `cell_cdf` from (terms, levels, cells) probabilities."""
     xp, within = namespace(prob), prob.cumsum(2)

@@ -70,15 +70,16 @@ class Sweep:
     tuning: Tuning
 
     def start(self, rng_key: Array) -> SweepState:
-        """A draw from the frames. Its log-density is left at -inf, so the first move replaces it."""
+        """A draw from the frames. Its log-density is left at -inf, for the first step to fill in."""
         proposal = self.target.proposal
         terms = 0 if proposal is None else len(proposal.width)
         normal = jax.random.normal(rng_key, (self.target.size + 3 * terms,))
         level, log_scale = jnp.zeros(0, int), jnp.zeros(0)
         if proposal is not None:
-            # Stay off the ends, where the defensive share of the proposal lies.
-            uniform = jax.nn.sigmoid(normal[self.target.size :]).reshape(terms, 3).clip(0.05, 0.95)
-            level, log_scale = jax.vmap(reversible_jump.draw_global)(proposal, uniform)
+            uniform = jax.nn.sigmoid(normal[self.target.size :]).reshape(terms, 3)
+            level, log_scale = jax.vmap(reversible_jump.draw_global)(
+                reversible_jump.sharpened(proposal), uniform
+            )
         chain = JumpState(Position(level, log_scale, 0.5 * normal[: self.target.size]), jnp.array(-jnp.inf))
         adaptation = dual_averaging_adaptation(0.8)[0](
             self.tuning.step_size / 10
@@ -106,10 +107,11 @@ class Sweep:
         shrink = 1 - 0.8 * (iteration * _GOLDEN % 1) ** 4
         step_size = shrink * jnp.where(tuning.adapting, jnp.exp(adaptation.log_step_size), tuning.step_size)
         steps = jnp.ceil(tuning.turn / step_size).clip(1, MAX_STEPS).astype(int)
-        step_size = jnp.minimum(step_size, tuning.turn / steps)
+        is_started = chain.logdensity > -jnp.inf  # if not, a step of size zero evaluates the start
+        step_size = is_started * jnp.minimum(step_size, tuning.turn / steps)
 
         chain, fresh_rate = repeat(
-            tuning.fresh_moves, lambda _, c: moves.fresh_move(keys[0], c, logdensity_fn), chain
+            is_started * tuning.fresh_moves, lambda _, c: moves.fresh_move(keys[0], c, logdensity_fn), chain
         )
         chain, hmc_rate = repeat(
             (iteration % tuning.hmc_period == 0).astype(int),
