@@ -28,8 +28,17 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_
 MAX_PROGRAMS = 64  # in memory
 MAX_BYTES = 500_000_000  # on disk
 _TRUSTED = ("bhsplines", "blackjax", "builtins")  # modules whose code the cache's key covers
-# Timing rival kernels is most of a GPU's compilation, and can pick others, with other rounding, each time.
-_COMPILER_OPTIONS: dict[str, dict[str, Any]] = {"gpu": {"xla_gpu_autotune_level": 0}}
+_COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
+    # These halve the wait for a first fit, and its small kernels run no slower.
+    "cpu": {
+        "xla_backend_optimization_level": 1,
+        "xla_llvm_disable_expensive_passes": True,
+        "xla_cpu_prefer_vector_width": 512,
+        **({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}),
+    },
+    # Timing rival kernels is most of a GPU's compilation, and can change the rounding from run to run.
+    "gpu": {"xla_gpu_autotune_level": 0},
+}
 _LOOKING_UP = threading.Lock()
 
 
