@@ -12,7 +12,7 @@ from scipy import stats
 import bhsplines as bh
 from bhsplines.arrays import pytree
 from bhsplines.likelihoods import Points, Regression
-from bhsplines.models import posterior
+from bhsplines.models import posterior, sampling
 from bhsplines.models.sampling import Sampling, sample_whitened
 from bhsplines.priors import FlooredExp, LinearPrior
 from bhsplines.samplers import Backend, WhitenedRegression, find_frames
@@ -80,16 +80,23 @@ def error(result, answer, cap, *extra):
     return worst_error(answer, index, np.concatenate(quantities, axis=2))
 
 
-def test_one_term():
+@pytest.fixture(params=["independent proposals", "jump and moves"])
+def each_kernel(request, monkeypatch):
+    """Keep the sampler to one kernel, however well it mixes."""
+    monkeypatch.setattr(sampling, "INDEPENDENT_RATE", 0.0 if "independent" in request.param else 2.0)
+    monkeypatch.setattr(sampling, "POOR_ESS_PER_DRAW", (0.0, 0.0))
+
+
+def test_one_term(each_kernel):
     assert error(fit("y ~ a", "s(a)", 5), normal_answer("a", 5), 5) < LIMIT
 
 
-def test_two_terms():
+def test_two_terms(each_kernel):
     assert error(fit("y ~ a", "s(a) + s(b)", 3), normal_answer("ab", 3), 3) < LIMIT
 
 
 @pytest.mark.filterwarnings("ignore::bhsplines.ConvergenceWarning")
-def test_a_dropped_jacobian_is_caught(monkeypatch):
+def test_a_dropped_jacobian_is_caught(each_kernel, monkeypatch):
     @pytree
     class NoJacobian(WhitenedRegression):
         def place(self, position):
@@ -101,7 +108,7 @@ def test_a_dropped_jacobian_is_caught(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore::bhsplines.ConvergenceWarning")
 @pytest.mark.parametrize(("columns", "sigma", "cap"), [("a", "s(a)", 5), ("ab", "s(a) + s(b)", 3)])
-def test_a_dropped_proposal_ratio_is_caught(monkeypatch, columns, sigma, cap):
+def test_a_dropped_proposal_ratio_is_caught(each_kernel, monkeypatch, columns, sigma, cap):
     def flat_ratio(model, points, frames):
         proposal = frames.proposal._replace(log_prob=np.zeros(frames.proposal.log_prob.shape))
         return WhitenedRegression(model, points, frames._replace(proposal=proposal))
@@ -155,7 +162,7 @@ def test_student_errors_with_bounded_coefficients():
     assert error(result, answer, 3, np.log(result.posterior.df.values)[..., None]) < LIMIT
 
 
-def test_with_no_data_the_sampler_returns_the_prior():
+def test_with_no_data_the_sampler_returns_the_prior(each_kernel):
     levels = bh.Poisson(2.0, max_level=5)
     priors = [
         (bh.AdaptiveSpline(levels=levels), (3, 2)),

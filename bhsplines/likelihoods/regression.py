@@ -57,7 +57,9 @@ class Regression:
         values = self.term_values(coefficients, points)
         smooth_mean = sum(value[None] for value in values[: self.mean_terms])
         # As a plain matrix, or XLA transposes it for every gradient.
-        mean = (coefficients.linear[:p] @ points.mean_linear.reshape(p, points.y.size)).reshape(points.y.shape)
+        mean = (coefficients.linear[:p] @ points.mean_linear.reshape(p, points.y.size)).reshape(
+            points.y.shape
+        )
         mean += smooth_mean if points.reach is None else smooth_mean * points.reach
         eta = coefficients.linear[p : p + q] @ points.sigma_linear + sum(values[self.mean_terms :])
         return mean, eta, coefficients.linear[-1] if self.student else xp.zeros(())

@@ -1,6 +1,7 @@
 """From a problem to its draws: compress the rows, find the frames, sample, and check the shortcuts."""
 
 import functools
+import math
 from typing import NamedTuple
 
 import jax
@@ -80,7 +81,12 @@ def sample(
         problem, target, is_exact, _ = frame(problem, backend, refinement)
         target = sampler.put(target)
         draw, convergence = sample_whitened(
-            target, functools.partial(monitor, problem), settings, sampler, sturdier
+            target,
+            functools.partial(monitor, problem),
+            settings,
+            sampler,
+            sturdier,
+            math.prod(target.points.y.shape),
         )
         draw = jax.tree.map(lambda a: a.astype(f"{a.dtype.kind}8", copy=False), draw)
         shares = [

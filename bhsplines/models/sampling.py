@@ -1,5 +1,6 @@
 """Run chains until they have converged, or to a stated limit."""
 
+import contextlib
 import functools
 import math
 import sys
@@ -16,7 +17,9 @@ from bhsplines.errors import ConvergenceWarning, InputError, warn
 from bhsplines.results.convergence import Convergence
 from bhsplines.samplers import Backend, Chains, Sweep, Tuning, diagnose
 from bhsplines.samplers.chains import join
+from bhsplines.samplers.independent import MAX_TRIES, Independent
 from bhsplines.samplers.sweep import Target, choose_tuning
+from bhsplines.threads import in_threads
 
 MAX_CHAINS = 4096
 MAX_VALUES = 250_000_000  # chains x draws x parameters: 2 GB of draws
@@ -24,10 +27,18 @@ DRAWS_PER_ESS = 100  # with draws=None, sampling stops at this many draws for ea
 MIN_DRAWS = 200  # per chain; fewer make R-hat too noisy to pass
 WARM_UP = 60
 LONG_WARM_UP = 400
-POOR_ESS_PER_DRAW = 0.1
+TRIAL = 64  # draws that measure the acceptance rate of independent proposals
+INDEPENDENT_RATE = 0.3
+POOL_POINTS = {False: 2**15, True: 2**22}  # proposals x points in one pass: a CPU's cache, or a GPU's width
+POOR_ESS_PER_DRAW = (0.25, 0.1)  # for independent proposals, and for tuned moves
 CAREFUL = Tuning(target_acceptance=0.92, turn=1.8)
 
 Monitor = Callable[[Any], Mapping[str, np.ndarray]]
+Run = Callable[[int], Any]
+
+
+class MixesPoorly(Exception):
+    """Another kernel would converge sooner."""
 
 
 @dataclass(frozen=True)
@@ -75,34 +86,39 @@ class Sampling:
 
 
 def sample_until_converged(
-    run: Callable[[int], Any],
+    run: Run,
     monitor: Monitor,
     settings: Sampling,
     parameters: int,
-    retune: Callable[[], Callable[[int], Any] | None] | None = None,
+    poor: float = 0.0,
     backend: Backend | None = None,
 ) -> tuple[Any, Convergence]:
     """Collect `run(draws)` until every monitored quantity has converged, or the draws run out.
 
-    The first time that they mix poorly, they are dropped and `retune` is called, which may return a
-    new `run`.
+    Raises `MixesPoorly` if they have not converged and the smallest ESS per draw is under `poor`.
     """
-    first, limit = settings.draw_range(parameters)
-    kept, done = run(first), first
-    # A batch's first draws all have one shape, so the device can diagnose them together.
-    diagnose_fn = functools.partial(backend.call, diagnose) if backend and backend.in_lockstep else diagnose
+    done, limit = settings.draw_range(parameters)
+    kept, diagnose_fn = run(done), functools.partial(_diagnose, backend, True)
     while True:
         convergence = Convergence.of(monitor(kept), settings.target_ess, diagnose_fn)
         ess = np.nan_to_num(convergence.ess.min(), nan=1.0)
-        if retune and not convergence.converged and ess < POOR_ESS_PER_DRAW * done * settings.chains:
-            run, retune, done = retune() or run, None, first
-            kept = run(done)
-        elif convergence.converged or done >= limit:
+        if not convergence.converged and ess < poor * done * settings.chains:
+            raise MixesPoorly
+        if convergence.converged or done >= limit:
             return kept, convergence
-        else:
-            more = min(math.ceil(done * np.clip(1.2 * settings.target_ess / ess - 1, 0.5, 3.0)), limit - done)
-            kept, done = join([kept, run(more)]), done + more
-        diagnose_fn = diagnose
+        more = min(math.ceil(done * np.clip(1.2 * settings.target_ess / ess - 1, 0.5, 3.0)), limit - done)
+        kept, done, diagnose_fn = (
+            join([kept, run(more)]),
+            done + more,
+            functools.partial(_diagnose, backend, False),
+        )
+
+
+def _diagnose(backend: Backend | None, is_first: bool, draws: np.ndarray) -> Any:
+    if backend and backend.in_lockstep and is_first:  # a batch's first draws all have one shape
+        return backend.call(diagnose, draws)
+    threads = min(backend.threads if backend and not backend.in_lockstep else 1, draws.shape[2], 4)
+    return np.concatenate(in_threads(diagnose, np.array_split(draws, threads, axis=2), threads), axis=1)
 
 
 def advance(chains: Chains, iterations: int, bar: tqdm, stage: str, part: int | None = None) -> Any:
@@ -123,32 +139,37 @@ def sample_whitened(
     settings: Sampling,
     backend: Backend,
     sturdier: Callable[[Any], Target] = lambda target: target,
+    points: int = 1,
 ) -> tuple[Any, Convergence]:
-    """Warm up, choose the mix of moves, and sample.
+    """Sample with the quickest kernel that mixes; the draws of one that does not are dropped.
 
-    A posterior that mixes poorly gets a second try with smaller steps, on `sturdier(target)`.
+    First come independent proposals, then jumps with tuned moves, and last, smaller steps on
+    `sturdier(target)`. `points` is the size of the data, which limits how many proposals share a pass.
     """
-    terms, seeds = (
-        0 if target.proposal is None else len(target.proposal.width),
-        np.random.SeedSequence(settings.seed),
-    )
+    seeds = np.random.SeedSequence(settings.seed).spawn(3)
 
-    def warmed_up(target: Target, tuning: Tuning, length: int) -> Callable[[int], Any]:
-        chains = Chains(Sweep(target, tuning), settings.chains, seeds.spawn(1)[0], backend)
+    def finish(chains: Chains, poor: float) -> tuple[Any, Convergence]:
+        run = functools.partial(advance, chains, bar=bar, stage="sampling", part=0)
+        return sample_until_converged(run, monitor, settings, target.size, poor, backend)
+
+    def tuned(target: Target, tuning: Tuning, length: int, seed: np.random.SeedSequence) -> Chains:
+        chains = Chains(Sweep(target, tuning), settings.chains, seed, backend)
         rates = warm_up(chains, length, bar, 1)
+        terms = 0 if target.proposal is None else len(target.proposal.width)
         chains.kernel = Sweep(target, choose_tuning(tuning, chains.states, rates, terms))
-        return lambda draws: advance(chains, draws, bar, "sampling", 0)
+        return chains
 
+    room = POOL_POINTS[backend.vectorise and not backend.in_lockstep] // points
+    width = min(Independent.stride, 2 ** max(room.bit_length() - 1, 0))
     with settings.progress_bar() as bar:
-        run = warmed_up(target, Tuning(), WARM_UP)
-        return sample_until_converged(
-            run,
-            monitor,
-            settings,
-            target.size,
-            lambda: warmed_up(sturdier(target), CAREFUL, LONG_WARM_UP),
-            backend,
-        )
+        with contextlib.suppress(MixesPoorly):
+            chains = Chains(Independent(target, 2, width), settings.chains, seeds[0], backend)
+            if (rate := float(warm_up(chains, TRIAL, bar, 1).mean())) >= INDEPENDENT_RATE:
+                chains.kernel = Independent(target, min(math.ceil(1.3 / rate), MAX_TRIES), width)
+                return finish(chains, POOR_ESS_PER_DRAW[0])
+        with contextlib.suppress(MixesPoorly):
+            return finish(tuned(target, Tuning(), WARM_UP, seeds[1]), POOR_ESS_PER_DRAW[1])
+        return finish(tuned(sturdier(target), CAREFUL, LONG_WARM_UP, seeds[2]), 0.0)
 
 
 def warn_unless_converged(convergence: Convergence, settings: Sampling) -> None:

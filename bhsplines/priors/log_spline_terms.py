@@ -9,12 +9,13 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import log_ndtr
 from scipy.special import digamma, gammaincinv, polygamma
 
 from bhsplines.arrays import Array, namespace, pytree, row, static
 from bhsplines.bases import bspline_basis
 from bhsplines.bases.splines import quadrature
-from bhsplines.priors.laws import LOG_2PI, Dirichlet, Exponential, Gamma, Normal
+from bhsplines.priors.laws import LOG_2PI, Dirichlet, Exponential, Gamma, Normal, standard_normal_logpdf
 from bhsplines.priors.term import Term, along_each_axis
 
 NODES_PER_INTERVAL = 6
@@ -56,7 +57,7 @@ class NormalLogSpline(Term):
 
 @pytree
 class GammaLogSpline(NormalLogSpline):
-    """iid gamma theta, written as its contrasts and the log of its smallest entry.
+    """iid gamma theta, written as its contrasts and a transform of its smallest entry.
 
     The data fix the contrasts and say nothing of a common shift. In log(theta) that leaves a thin
     curved ridge; here the ridge is the straight axis v[0].
@@ -73,13 +74,13 @@ class GammaLogSpline(NormalLogSpline):
         used = row(self.weights, level) > 0
         count = used.sum()
         contrasts = self.spread * Term.coefficients(self, v, level)
-        stretch = 1 / jnp.sqrt(self.law.shape)
-        log_smallest = row(self.smallest, level) + stretch * v[0]
+        # If v[0] is normal, this is exponential and the smallest entry is Weibull, as minima are.
+        log_tail = log_ndtr(-v[0])
+        log_smallest = row(self.smallest, level) + jnp.log(-log_tail) / self.law.shape
+        log_stretch = standard_normal_logpdf(v[0]) - log_tail - jnp.log(-log_tail * self.law.shape)
         gaps = contrasts - jnp.min(contrasts, where=used, initial=jnp.inf)
         log_theta = jnp.log(jnp.where(used, gaps + jnp.exp(log_smallest), 1.0))
-        log_jacobian = (
-            (count - 1) * jnp.log(self.spread) + 0.5 * jnp.log(count) + jnp.log(stretch) + log_smallest
-        )
+        log_jacobian = (count - 1) * jnp.log(self.spread) + 0.5 * jnp.log(count) + log_stretch + log_smallest
         of_theta = jnp.sum(self.law.logpdf_of_log(log_theta) - log_theta, where=used)
         return of_theta + log_jacobian + self._padding_logpdf(v, level)
 
@@ -145,5 +146,5 @@ def log_spline_term(
         return DirichletLogSpline(
             **fields, spread=np.sqrt(polygamma(1, a)), law=Gamma(a, 1.0), location=digamma(a)
         )
-    smallest = gammaincinv(law.shape, 0.6 / standard.weights.sum(1)) / law.rate
+    smallest = gammaincinv(law.shape, 1 / (1 + standard.weights.sum(1))) / law.rate
     return GammaLogSpline(**fields, spread=sd, law=law, smallest=np.log(smallest))

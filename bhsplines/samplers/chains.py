@@ -12,12 +12,12 @@ import numpy as np
 from bhsplines.arrays import Array
 from bhsplines.samplers.backend import Backend, to_numpy
 
-BLOCK = 640  # the most iterations in one compiled call
+BLOCK = 640  # the most draws in one compiled call
 BLOCK_SECONDS = 0.5  # calls are cut to about this long, so that Ctrl-C is heard
 
 
 class Kernel(Protocol):
-    """A pytree whose pure methods move one chain."""
+    """A pytree whose pure methods move one chain. With a `stride`, a step keeps that many draws, stacked."""
 
     def start(self, rng_key: Array) -> Any:
         """A first state."""
@@ -46,7 +46,8 @@ def _run_block(chain: tuple[Array, Any], kernel: Kernel, first: Array, count: Ar
             lambda a, x: jax.lax.dynamic_update_index_in_dim(a, x, i, 0), carry[1], kept
         )
 
-    blank = jax.tree.map(lambda a: jnp.zeros((BLOCK, *a.shape), a.dtype), step.eval_shape(first, state)[1])
+    steps = BLOCK // getattr(kernel, "stride", 1)
+    blank = jax.tree.map(lambda a: jnp.zeros((steps, *a.shape), a.dtype), step.eval_shape(first, state)[1])
     return jax.lax.fori_loop(0, _largest(count), body, (state, blank))
 
 
@@ -78,23 +79,28 @@ class Chains:
             structure, tuple((np.shape(a), np.result_type(getattr(a, "dtype", a))) for a in leaves)
         )
         self.states = jax.tree.map(lambda a: np.zeros((count, *a.shape), a.dtype), shapes)
-        self._block = BLOCK if backend.in_lockstep else 1
+        self._stride = getattr(kernel, "stride", 1)
+        self._block = BLOCK // self._stride if backend.in_lockstep else 2
 
     def run(
-        self, iterations: int, report: Callable[[int], Any] = lambda done: None, part: int | None = None
+        self, draws: int, report: Callable[[int], Any] = lambda done: None, part: int | None = None
     ) -> Any:
-        """Advance every chain. Returns what the kernel keeps, or a `part` of it: (chain, iteration, ...)."""
-        blocks, end = [], self.iteration + iterations
-        while self.iteration < end:
-            count, began = min(self._block, end - self.iteration), time.perf_counter()
-            chains = (self.keys, self.states)
+        """Advance every chain. Returns what the kernel keeps, or a `part` of it: (chain, draw, ...)."""
+        blocks, stride, left = [], self._stride, draws
+        while left > 0:
+            count, began = min(self._block, -(-left // stride)), time.perf_counter()
+            chains, taken = (self.keys, self.states), min(count * stride, left)
             states, kept = self.backend.map_chains(_run_block, chains, self.kernel, self.iteration, count)
             self.states, kept = to_numpy((states, kept if part is None else kept[part]))
-            blocks.append(jax.tree.map(lambda a, count=count: a[:, :count], kept))
-            self.iteration += count
+            if stride > 1:
+                kept = jax.tree.map(lambda a: a.reshape(len(a), BLOCK, *a.shape[3:]), kept)
+            blocks.append(jax.tree.map(lambda a, taken=taken: a[:, :taken], kept))
+            self.iteration, left = self.iteration + count, left - taken
             if not self.backend.in_lockstep:  # there, time passes while other fits work
-                self._block = int(np.clip(count * BLOCK_SECONDS / (time.perf_counter() - began), 1, BLOCK))
-            report(count)
+                self._block = int(
+                    np.clip(count * BLOCK_SECONDS / (time.perf_counter() - began), 1, BLOCK // stride)
+                )
+            report(taken)
         return join(blocks)
 
 

@@ -62,7 +62,8 @@ def build_proposal(
     log_weights
         Per term, unnormalised log-probabilities, (levels,) or (levels, cells of the log-scale).
     lowest, width
-        Per term, where the cells start and how wide each is. Left out, scales do not move.
+        Per term, where the cells start and how wide each is. Left out, scales do not move. A
+        scale needs at least two cells; the first and last reach on to infinity.
     neighbours
         Per term, (levels, slots): the levels that a local move picks from. The relation must be
         symmetric. By default, the level before and the level after.
@@ -77,11 +78,15 @@ def build_proposal(
     levels, cells = (max(table.shape[axis] for table in tables) for axis in (0, 1))
     slots = max(table.shape[1] for table in neighbours) + 1  # the last slot keeps the level
 
-    def probabilities(table: Array) -> Array:
-        table = jnp.broadcast_to(jnp.nan_to_num(table, nan=-jnp.inf), (len(table), cells))
-        mixed = (1 - DEFENSIVE_SHARE) * jax.nn.softmax(
-            power * table, axis=None
-        ) + DEFENSIVE_SHARE / table.size
+    lowest, width = (
+        jnp.zeros(len(tables)) if given is None else jnp.asarray(given) for given in (lowest, width)
+    )
+
+    def probabilities(table: Array, width: Array) -> Array:
+        table = jnp.broadcast_to(power * jnp.nan_to_num(table, nan=-jnp.inf), (len(table), cells))
+        # An end cell stands for a whole tail, whose length is one.
+        table = table.at[:, :: max(cells - 1, 1)].add(-jnp.log(jnp.where(width > 0, width, 1.0)))
+        mixed = (1 - DEFENSIVE_SHARE) * jax.nn.softmax(table, axis=None) + DEFENSIVE_SHARE / table.size
         return jnp.pad(mixed, ((0, levels - len(table)), (0, 0)))
 
     def padded(table: Array) -> Array:
@@ -89,9 +94,9 @@ def build_proposal(
         return own.at[: len(table), : table.shape[1]].set(table)
 
     return JumpProposal(
-        *_tabulate(jnp.stack([probabilities(table) for table in tables])),
-        lowest=jnp.zeros(len(tables)) if lowest is None else jnp.asarray(lowest),
-        width=jnp.zeros(len(tables)) if width is None else jnp.asarray(width),
+        *_tabulate(jnp.stack(list(map(probabilities, tables, width)))),
+        lowest=lowest,
+        width=width,
         neighbours=jnp.stack([padded(table) for table in neighbours]),
     )
 
@@ -120,17 +125,21 @@ def draw_global(proposal: JumpProposal, uniform: Array) -> tuple[Array, Array]:
     """One term's level and log-scale, from three uniform numbers."""
     level = jnp.sum(proposal.level_cdf[:-1] <= uniform[0])
     cell = jnp.sum(proposal.cell_cdf[level, :-1] <= uniform[1])
-    return level, proposal.lowest + proposal.width * (cell + uniform[2])
-
-
-def _global_logpdf(proposal: JumpProposal, level: Array, log_scale: Array) -> Array:
-    """One term's log q, without the cells' common width."""
-    has_scale = proposal.width > 0
-    cell = jnp.where(
-        has_scale, (log_scale - proposal.lowest) / jnp.where(has_scale, proposal.width, 1.0), 0.0
+    last, tail = proposal.log_prob.shape[1] - 1, -jnp.log1p(-uniform[2]) * (proposal.width > 0)
+    offset = jnp.where(
+        cell == 0, proposal.width - tail, jnp.where(cell == last, tail, proposal.width * uniform[2])
     )
-    inside = (cell >= 0) & (cell < proposal.log_prob.shape[1])
-    return jnp.where(inside, proposal.log_prob[level, jnp.where(inside, cell, 0).astype(int)], -jnp.inf)
+    return level, proposal.lowest + proposal.width * cell + offset
+
+
+def global_logpdf(proposal: JumpProposal, level: Array, log_scale: Array) -> Array:
+    """One term's log q, up to a constant. The two end cells spread over exponential tails."""
+    last, has_scale = proposal.log_prob.shape[1] - 1, proposal.width > 0
+    width = jnp.where(has_scale, proposal.width, 1.0)
+    position = has_scale * (log_scale - proposal.lowest) / width
+    beyond = width * jnp.maximum(1 - position, position - last)
+    in_tail = jnp.where(has_scale & (beyond >= 0), jnp.log(width) - beyond, 0.0)
+    return proposal.log_prob[level, jnp.clip(position, 0, last).astype(int)] + in_tail
 
 
 def _propose(
@@ -145,7 +154,7 @@ def _propose(
     is_global, is_local = uniform[3] < global_rate, uniform[3] >= 1 - local_rate
     far_level, far_scale = draw_global(proposal, uniform)
     far_scale = jnp.where(proposal.width > 0, far_scale, log_scale)
-    log_ratio = _global_logpdf(proposal, level, log_scale) - _global_logpdf(proposal, far_level, far_scale)
+    log_ratio = global_logpdf(proposal, level, log_scale) - global_logpdf(proposal, far_level, far_scale)
     near_level = proposal.neighbours[level, (uniform[0] * proposal.neighbours.shape[1]).astype(int)]
     near_scale = log_scale + LOCAL_CELLS * proposal.width * uniform[1] * (2 * uniform[2] - 1)
     return (

@@ -13,7 +13,7 @@ from bhsplines.priors import Term
 from bhsplines.samplers.linalg import eigh
 
 SCALE_CELLS = 64
-SCALE_RANGE = (-6.0, 3.0)  # about the pilot's log-scale; local moves reach the rest
+SCALE_RANGE = (-6.0, 3.0)  # about the pilot's log-scale; the end cells cover the rest
 _MODE_ITERATIONS = 60
 _MEAN_ITERATIONS = 4
 
