@@ -82,6 +82,7 @@ def main():
         run = peer(case, frames, levels, centred, 500)
         run(trial)
         ess, trial_seconds = timed(run, trial)
+        ess = np.nan_to_num(ess)
         scores[centred] = np.median(ess) / trial_seconds, np.median(ess)
     centred = max(scores, key=scores.get)
     draws = int(np.ceil(500 * TARGET / scores[centred][1]))

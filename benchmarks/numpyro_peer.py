@@ -105,7 +105,11 @@ def prepare(case: Case, frame: Any, levels: list[tuple[int, ...]], centred: bool
     terms = tuple(map(_at_levels, problem.smooths, levels))
     bases = tuple(map(_basis, terms, problem.rows.features))
     link = problem.sigma_prior.sigma_link(problem.noise)
-    data = Data(problem.rows.y[0], problem.rows.mean_linear[:, 0], bases, terms, link, problem.linear_prior)
+    # Wide but not flat, or NUTS can run off early in its warm-up.
+    linear_prior = dataclasses.replace(
+        problem.linear_prior, root=np.diag(np.diag(problem.linear_prior.root).clip(0.01))
+    )
+    data = Data(problem.rows.y[0], problem.rows.mean_linear[:, 0], bases, terms, link, linear_prior)
     size = len(problem.linear_prior.target) + sum(map(len, bases)) + sum(t.scale is not None for t in terms)
     layout = Layout(problem.mean_terms, problem.sigma_prior.has_intercept, problem.student, centred)
     return problem, layout, data, np.zeros(size)

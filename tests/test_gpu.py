@@ -47,3 +47,13 @@ def test_batches_agree(precision):
     for a, b in zip(cpu, gpu, strict=True):
         assert b.converged
         assert_same_posterior(quantities(a), quantities(b))
+
+
+@pytest.mark.parametrize("substeps", [1, 2])
+def test_drifts_agree(substeps):
+    nino, x = bh.datasets.nino12()[:250], np.linspace(-1, 1, 5)
+    fits = (
+        bh.drift(nino.x, nino.t, substeps=substeps, device=d, draws=500, target_ess=50)
+        for d in ("cpu", "gpu")
+    )
+    assert_same_posterior(*(np.concatenate([fit.function(x), fit.diffusion(x)], axis=2) for fit in fits))

@@ -8,7 +8,7 @@ from bhsplines.models.problem import Problem
 from bhsplines.priors import Dirichlet, LogSpline
 from bhsplines.results.regression import RegressionDraws
 
-ROWS = 500  # looked at, evenly through the data
+ROWS, DRAWS = 500, 100  # looked at, evenly through the data and the chains
 NEAR = 0.1  # sigma within this fraction of a bound presses against it
 MISFIT_ERRORS = 4.0
 
@@ -32,7 +32,7 @@ def _sigma_notes(problem: Problem, arrays: Arrays, draws: RegressionDraws) -> li
     if not given and not is_dirichlet:
         return notes
     assert arrays.y is not None and arrays.mean is not None and arrays.sigma is not None
-    rows = slice(None, None, max(len(arrays.y) // ROWS, 1))
+    rows, draws = slice(None, None, max(len(arrays.y) // ROWS, 1)), draws.thinned(DRAWS)
     sigma = np.median(draws.sigma(_take(arrays.sigma, rows)), axis=(0, 1))
     residual = arrays.y[rows] - draws.mean(_take(arrays.mean, rows)).mean((0, 1))
     squares = residual**2 * (1 if arrays.weights is None else arrays.weights[rows])

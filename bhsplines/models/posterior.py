@@ -135,7 +135,10 @@ def shortcut_error(
         np.linspace(0, len(flat.level) - 1, CHECKED_DRAWS).astype(int)
     ]
     coefficients = jax.tree.map(lambda a: a[chosen], flat)
-    on_device, n = backend.put((problem.model, coefficients)), len(problem.rows.count)
+    on_device, n = (
+        backend.put((target.model if sampler.x64 else problem.model, coefficients)),
+        len(problem.rows.count),
+    )
     size, exact = min(bucket(n), CHECK_ROWS), []
     for start in range(0, n, size):
         rows = jax.tree.map(lambda a, start=start: a[..., start : start + size], problem.rows)

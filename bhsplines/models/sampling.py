@@ -165,7 +165,7 @@ def sample_whitened(
         with contextlib.suppress(MixesPoorly):
             chains = Chains(Independent(target, 2, width), settings.chains, seeds[0], backend)
             if (rate := float(warm_up(chains, TRIAL, bar, 1).mean())) >= INDEPENDENT_RATE:
-                chains.kernel = Independent(target, min(math.ceil(1.3 / rate), MAX_TRIES), width)
+                chains.kernel = Independent(target, min(math.ceil(1.5 / rate), MAX_TRIES), width)
                 return finish(chains, POOR_ESS_PER_DRAW[0])
         with contextlib.suppress(MixesPoorly):
             return finish(tuned(target, Tuning(), WARM_UP, seeds[1]), POOR_ESS_PER_DRAW[1])

@@ -34,7 +34,7 @@ class Bounded:
 
     def fraction(self, eta: Array) -> Array:
         """Psi(eta), the logistic or the normal distribution function."""
-        return special(eta).expit(eta) if self.kind == "logistic" else special(eta).ndtr(eta)
+        return special(eta).expit(eta) if self.kind == "logistic" else special(eta).erfc(-eta * 0.5**0.5) / 2
 
     def variance(self, eta: Array) -> Array:
         return (self.lower + (self.upper - self.lower) * self.fraction(eta)) ** 2

@@ -5,7 +5,7 @@ coefficients theta changes nothing.
 """
 
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -94,6 +94,7 @@ class DirichletLogSpline(NormalLogSpline):
 
     law: Gamma
     location: Array
+    skew: ClassVar[float] = 4.0  # the log of a gamma variable has an exponential tail
 
     @property
     def is_linear(self) -> bool:

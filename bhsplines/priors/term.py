@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +29,7 @@ class Term:
     centre: Array  # (levels, size): centre @ v is taken off every coefficient
     scale: ScaleLaw | None  # None: s = 1
     basis: Basis = static()
+    skew: ClassVar[float] = 2.0  # how far frames allow for skewed posteriors; see `TermFrame.widened`
 
     @property
     def size(self) -> int:

@@ -78,7 +78,9 @@ class Backend:
         if self.in_lockstep:
             return tree
         with self.scope():
-            return jax.device_put(tree, self.device)
+            return jax.tree.map(
+                lambda a: a if isinstance(a, jax.Array) else jax.device_put(a, self.device), tree
+            )
 
     def call(self, fn: Callable, *args: Any, over_chains: bool = False) -> Any:
         """`fn(*args)`, compiled once for each function and set of shapes."""

@@ -40,6 +40,16 @@ class TermFrame(NamedTuple):
         sd = jax.lax.rsqrt(self.curvature + jnp.exp(-2 * log_scale))
         return self.vectors @ (sd * (sd * self.pull + z @ self.vectors)), jnp.sum(jnp.log(sd))
 
+    def widened(self, skew: float) -> "TermFrame":
+        """For a term with no scale: the same mean and evidence, and more variance where data are few.
+
+        The posterior of sigma is skewed there, and a frame must cover its longer tail.
+        """
+        information = jnp.maximum(self.curvature, 0.0)
+        factor = 1 + skew * information / (1 + information) ** 1.5
+        wider = self._replace(curvature=(self.curvature + 1) / factor - 1, pull=self.pull / factor)
+        return wider._replace(correction=self.correction + self.log_evidence(0.0) - wider.log_evidence(0.0))
+
     def log_evidence(self, log_scale: Array) -> Array:
         """The log of the quadratic likelihood's integral over v."""
         variance = jnp.exp(2 * log_scale)
@@ -52,14 +62,13 @@ def term_frame(term: Term, level: Array, gram: Array, score: Array) -> TermFrame
     jacobian = jax.jacfwd(term.coefficients)(jnp.zeros(term.size), level)
     curvature, vectors = eigh(jacobian.T @ gram @ jacobian)
     frame = TermFrame(vectors, jnp.abs(curvature), score @ jacobian @ vectors, jnp.zeros(()))
-    if term.is_linear:
-        return frame
 
     def logdensity(v: Array) -> Array:
         c = term.coefficients(v, level)
         return c @ (score - 0.5 * gram @ c) + term.log_prior(v, level, 0.0)
 
-    return _refine(logdensity, frame)
+    frame = frame if term.is_linear else _refine(logdensity, frame)
+    return frame.widened(term.skew) if term.scale is None else frame
 
 
 def scale_grid(term: Term, log_scale: Array) -> tuple[Array, Array, Array]:
