@@ -16,7 +16,8 @@ STEPS = [
         "--peer-seconds",
         "10",
     ],
-    ["benchmarks.batch", "--datasets", "2048"],
+    ["benchmarks.batch", "--datasets", "1024"],
+    ["benchmarks.devices"],
 ]
 
 

@@ -48,6 +48,7 @@ _EXPORTS = {
     "studies.distances": ["d2", "hellinger", "kl_second_moment", "kullback_leibler"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+_OPTIONAL = {"HeteroskedasticRegressor": "models.estimator"}  # left out of `import *`
 _PACKAGES = ["bases", "datasets", "likelihoods", "priors", "samplers"]
 __all__ = sorted([*_HOMES, *_PACKAGES])
 
@@ -55,8 +56,8 @@ __all__ = sorted([*_HOMES, *_PACKAGES])
 def __getattr__(name: str) -> Any:
     if name in _PACKAGES:
         return importlib.import_module(f"{__name__}.{name}")
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if home := _HOMES.get(name) or _OPTIONAL.get(name):
+        return getattr(importlib.import_module(f"{__name__}.{home}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

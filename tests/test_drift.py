@@ -251,3 +251,9 @@ def test_the_command_reads_an_awkward_file(tmp_path, capsys):
 def test_bad_input(arguments, message):
     with pytest.raises(bh.InputError, match=message):
         bh.drift(**{"x": X[:50], "t": STEP} | arguments)
+
+
+def test_an_empty_row_of_a_file_with_no_times_is_a_gap(tmp_path):
+    rows = [f"{x},note" for x in np.random.default_rng(0).standard_normal(40).round(3)]
+    (tmp_path / "a.csv").write_text("\n".join(["x,remark", *rows[:20], ",", *rows[20:]]))
+    assert bh.drift("x", 0.1, data=tmp_path / "a.csv", diffusion=1.0, substeps=1).step_count == 38

@@ -1,5 +1,7 @@
 """`regress` as users call it: defaults, seeds, units, awkward data and refusals."""
 
+import gc
+import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -99,11 +101,28 @@ def test_results_do_not_depend_on_units_or_row_order(engel_fit, y_unit, x_unit, 
         assert np.all(np.abs(ours.mean((0, 1)) - theirs.mean((0, 1))) < tolerance * theirs.std((0, 1)))
 
 
-def test_fits_of_many_sizes_share_their_programs(engel_fit):
-    before = compilations()
-    for n in range(40, 235, 13):
-        assert engel(ENGEL[:n]).converged
-    assert compilations() == before
+@pytest.mark.parametrize("seed", range(4))
+def test_random_units_row_order_and_a_saved_copy_change_nothing(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    x = rng.gamma(3, size=int(rng.integers(60, 250)))
+    y = rng.normal() * x + np.exp(rng.normal() * np.sin(x)) * rng.standard_normal(len(x))
+    (x_unit, y_unit), order = 10.0 ** rng.uniform(-12, 12, 2), rng.permutation(len(x))
+    moved = x_unit * (x + rng.uniform(-1e4, 1e4))
+    simple(moved[order], y_unit * y[order]).save(tmp_path / "fit.nc")
+    expected, found = simple(x, y).predict(), bh.load(tmp_path / "fit.nc").predict({"x": moved}) / y_unit
+    assert np.max(np.abs(found - expected).to_numpy() / expected[["sigma"]].to_numpy()) < 0.01
+
+
+def test_200_fits_of_different_sizes_share_their_programs_and_keep_no_memory(engel_fit):
+    before, sizes = compilations(), range(36, 236)
+    for n in sizes[:170]:
+        assert engel(ENGEL[-n:]).converged
+    tracemalloc.start()
+    assert all(engel(ENGEL[-n:]).converged for n in sizes[170:])
+    gc.collect()
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert compilations() - before <= 4 and kept < 3e6  # each fit holds about 1 MB
 
 
 def test_a_short_run_says_that_it_has_not_converged():

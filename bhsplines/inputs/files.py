@@ -101,7 +101,9 @@ def _decode(path: Path, encoding: str | None) -> str:
         text = content.decode(encoding)
     else:
         # A byte-order mark decides, then these in order. Statistical detectors misjudge short UTF-8.
-        text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+        text = (
+            UnicodeDammit(content or b" ", user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup or ""
+        )
     if "\0" in text:
         raise InputError(
             f"{path.name} is not text in {encoding or 'UTF-8, UTF-16 or cp1252'}. "

@@ -3,6 +3,7 @@
 import math
 from datetime import timedelta
 from numbers import Real
+import os
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -157,7 +158,9 @@ def _tables(
     if data is not None:
         if not all(isinstance(name, str) for name in given.values()) or len({*given.values()}) < len(given):
             raise InputError("With `data`, x, by and t (unless it is a step length) name different columns.")
-        return [load(data, {name: kinds[key] for key, name in given.items()}, read)], (x, t, by)
+        table = load(data, {name: kinds[key] for key, name in given.items()}, read)
+        is_untimed_file = t is None and isinstance(data, str | os.PathLike)
+        return [_with_gaps(table, x) if is_untimed_file else table], (x, t, by)
     if any(isinstance(value, str) for value in given.values()):
         raise InputError("Names of columns need `data=`: a DataFrame, a mapping of arrays or a path.")
     sources = [given]
@@ -177,6 +180,17 @@ def _tables(
         sources = [{"x": one} | ({} if t is None else {"t": at}) for one, at in zip(x, times, strict=True)]
     tables = [load(source, {key: kinds[key] for key in source}, read) for source in sources]
     return tables, ("x", None if t is None else "t", None if by is None else "by")
+
+
+def _with_gaps(table: Table, name: str) -> Table:
+    """Put a missing value where the file had an empty row: with no times, nothing else shows the gap."""
+    skips = np.flatnonzero(np.diff(table.rows.labels) > 1)
+    if not len(skips):
+        return table
+    table = table.take(np.insert(np.arange(len(table.labels)), skips + 1, skips))
+    values = _numbers(table, name).copy()
+    values[skips + 1 + np.arange(len(skips))] = np.nan
+    return table._replace(columns=table.columns | {name: values})
 
 
 def _numbers(table: Table, name: str) -> np.ndarray:

@@ -81,7 +81,14 @@ def _series(values: Any, name: str) -> pd.Series:
     return series
 
 
+def name_columns(matrix: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the columns of a plain matrix under the names x0, x1, ..."""
+    return {f"x{i}": column for i, column in enumerate(matrix.T)}
+
+
 def _from_memory(data: Any, columns: Collection[str]) -> RawTable:
+    if isinstance(data, np.ndarray) and data.ndim == 2:
+        data = name_columns(np.asarray(data) if isinstance(data, np.matrix) else data)
     if isinstance(data, pd.DataFrame):
         header = data.columns.tolist()
         # A named index serves as a column, as the time of a series often is.
