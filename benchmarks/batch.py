@@ -67,7 +67,7 @@ def main():
         )
 
     on_cpu = jax.default_backend() == "cpu"
-    first = timed(ours, frames[:4] if on_cpu else frames)[1]
+    first = timed(ours, frames[:1024])[1]
     converged, seconds = timed(ours, frames)
     notes = f"{compilations()} compilations, first call {first:.0f} s, peak {peak_gigabytes():.1f} GB"
     table.row(

@@ -29,7 +29,7 @@ def ornstein_uhlenbeck(rng: np.random.Generator, steps: int) -> tuple[np.ndarray
 
 def bias(replicates: int, steps: int, sampling: dict) -> None:
     print(f"\nOrnstein-Uhlenbeck: {replicates} exact paths of {steps:,} uneven steps, rate x step 0.6\n")
-    table = Table("substeps", "chosen", "rate error", "diffusion error", "converged", "seconds: first, rest")
+    table = Table("substeps", "chosen", "rate error", "diffusion error", "converged", "seconds: median, most")
     for substeps in ("auto", 1):
         rows = []
         for seed in range(replicates):
@@ -41,7 +41,7 @@ def bias(replicates: int, steps: int, sampling: dict) -> None:
                 (fit.substeps, rate / RATE - 1, fit.diffusion(at).mean() / SIGMA - 1, fit.converged, seconds)
             )
         chosen, of_rate, of_sigma, converged, seconds = np.array(rows).T
-        times = f"{seconds[0]:.0f}, {np.median(seconds[1:]):.0f}"
+        times = f"{np.median(seconds):.0f}, {seconds.max():.0f}"
         table.row(
             substeps, span(chosen), average(of_rate, "+"), average(of_sigma, "+"), count(converged), times
         )
