@@ -1,9 +1,9 @@
 """Observed paths, as checked steps from one observation to the next."""
 
 import math
+import os
 from datetime import timedelta
 from numbers import Real
-import os
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -107,8 +107,8 @@ def pilot_starts(rows: Points) -> list[np.ndarray]:
         other = np.linalg.lstsq((columns[:, is_usual] * root).T, rows.y[0, is_usual] * root)[0]
         if np.linalg.norm(other) > WILDEST:
             raise InputError(
-                f"Row {np.argmax(np.abs(other @ columns)) + 1} of the data, counted from 1, has a covariate so far "
-                "from the rest that both cannot be fitted in float64. Correct it, drop it, or transform the column."
+                f"Row {np.argmax(np.abs(other @ columns)) + 1} of the data, counted from 1, has a covariate "
+                "too far from the rest to be fitted with them. Correct it, drop it, or transform the column."
             )
         if other @ other > 1:  # the columns are whitened, so the fitted values move by over one residual sd
             starts.append(other)
