@@ -59,8 +59,13 @@ def _blocks(ledger: Ledger, names: Collection[str]) -> Iterator[dict[str, list[d
         block: dict[str, list[dict[str, Any]]] = {}
         for name in some:
             for stem, rows in ledger.get(name).items():
-                block.setdefault(stem, []).extend({"dataset": name} | row for row in rows)
+                block.setdefault(stem, []).extend({"dataset": name} | _rounded(row) for row in rows)
         yield block
+
+
+def _rounded(row: dict[str, Any]) -> dict[str, Any]:
+    """NumPy's very last digit can differ between processes, and the tables should not."""
+    return {key: float(f"{value:.12g}") if isinstance(value, float) else value for key, value in row.items()}
 
 
 def _append(frame: pd.DataFrame, path: Path) -> None:

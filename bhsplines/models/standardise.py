@@ -64,7 +64,9 @@ class Units:
             root, target = self.matrix / law.sd, (law.mean - self.origin) / law.sd
         elif isinstance(law, Uniform):
             inverse = scipy.linalg.solve_triangular(self.matrix, np.eye(p))
-            given_the_rest = 1 / (np.linalg.norm(inverse, axis=0) * math.sqrt(rows))  # each beta's sd
+            # Each beta's sd, with the residuals as large as the box forces them to be.
+            forced = np.linalg.norm(inverse @ (self.origin.clip(law.lower, law.upper) - self.origin))
+            given_the_rest = math.hypot(1, forced) / (np.linalg.norm(inverse, axis=0) * math.sqrt(rows))
             softness = np.minimum(given_the_rest, (law.upper - law.lower) / 4)
             root, box = (
                 0 * root,
