@@ -1,6 +1,6 @@
 """Convergence and cross-validated scores on real data, with default settings.
 
-    python benchmarks/real_data.py FOLDER [--folds] [--errors student] [--only NAME]
+    python -m benchmarks.real_data FOLDER [--folds] [--errors student] [--only NAME]
 
 FOLDER holds cases.json, a list of objects with `name`, `mean` and `sigma`, and a NAME.csv for each. For
 --folds a file also needs the columns `fold` and `peer_log_density`, another model's held-out log density.
