@@ -10,6 +10,7 @@ import optax
 
 from bhsplines.arrays import Array
 from bhsplines.priors import Term
+from bhsplines.priors.laws import LOG_2PI
 from bhsplines.samplers.linalg import eigh
 
 SCALE_CELLS = 64
@@ -119,7 +120,7 @@ def _refine(logdensity: Callable[[Array], Array], frame: TermFrame) -> TermFrame
     start = frame.vectors * jax.lax.rsqrt(frame.curvature + 1)[None]
     _, (values, means, roots, growth) = jax.lax.scan(improve, (mean, start), length=_MEAN_ITERATIONS)
     log_dets = jnp.cumsum(growth) - growth - 0.5 * jnp.log1p(frame.curvature).sum()
-    bounds = values + log_dets + 0.5 * size * np.log(2 * np.pi * np.e)
+    bounds = values + log_dets + 0.5 * size * (LOG_2PI + 1)
     best = jnp.argmax(jnp.nan_to_num(bounds, nan=-jnp.inf))
     variance, vectors = eigh(roots[best] @ roots[best].T)
     refined = TermFrame(vectors, 1 / variance - 1, means[best] @ vectors / variance, jnp.zeros(()))
