@@ -52,7 +52,6 @@ def sample_learnt(problem: DriftProblem, settings: Sampling, backend: Backend) -
         dataclasses.replace(term, label=label, maps=(problem.to_unit,))
         for term, label in zip(regression.smooths, ("drift", "diffusion"), strict=False)
     ]
-    smooths[0] = dataclasses.replace(smooths[0], prior=problem.prior.in_units(regression.units.residual_sd))
     regression = dataclasses.replace(regression, smooths=tuple(smooths))
 
     regression, draws, convergence = posterior.sample(regression, settings, backend)
