@@ -38,7 +38,7 @@ def features(term, level, x):
 
 
 def test_the_adaptive_term_follows_its_formula():
-    x, term = np.linspace(0, 1, 9), bh.AdaptiveSpline().term((8,))
+    x, term = np.linspace(0, 1, 9), bh.AdaptiveSpline(shapes=False).term((8,))
     for level in (1, 5, 8):
         np.testing.assert_allclose(
             features(term, level - 1, x[:, None])[1 : level + 3].T, cosine_features(x, level), atol=1e-5

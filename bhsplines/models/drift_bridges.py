@@ -8,12 +8,12 @@ import numpy as np
 from bhsplines.likelihoods import Points, Regression
 from bhsplines.likelihoods.bridges import BridgedDiffusion, Intervals
 from bhsplines.models import series
-from bhsplines.models.drift_problem import DriftDraws, DriftProblem
+from bhsplines.models.drift_problem import DIFFUSION_PRIOR, DriftDraws, DriftProblem
 from bhsplines.models.drift_substeps import Estimate
 from bhsplines.models.sampling import Sampling, advance, sample_until_converged, warm_up
 from bhsplines.models.smooths import SmoothTerm
 from bhsplines.models.standardise import INTERCEPT_SD, resolution_floor
-from bhsplines.priors import AdaptiveSpline, FlooredExp, LinearPrior, Prior
+from bhsplines.priors import FlooredExp, LinearPrior, Prior
 from bhsplines.results.curve import Curve
 from bhsplines.results.diffusion import KnownDiffusion, LearntDiffusion
 from bhsplines.samplers import Backend, Chains, Tuning
@@ -33,7 +33,7 @@ def first_terms(problem: DriftProblem) -> tuple[SmoothTerm, ...]:
     """The drift's term and, if the diffusion is a learnt spline, its term."""
     priors: dict[str, Prior] = {"drift": problem.prior}
     if problem.known is None and not problem.is_constant:
-        priors["diffusion"] = AdaptiveSpline()
+        priors["diffusion"] = DIFFUSION_PRIOR
     return tuple(
         series.smooth_term(label, prior, problem.to_unit, prior.first_caps(1, 0)[0])
         for label, prior in priors.items()

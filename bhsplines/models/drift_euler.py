@@ -6,7 +6,7 @@ from bhsplines.errors import InputError
 from bhsplines.inputs import Design
 from bhsplines.likelihoods.girsanov import girsanov
 from bhsplines.models import posterior, series
-from bhsplines.models.drift_problem import DriftDraws, DriftProblem
+from bhsplines.models.drift_problem import DIFFUSION_PRIOR, DriftDraws, DriftProblem
 from bhsplines.models.problem import Problem
 from bhsplines.models.sampling import Sampling
 from bhsplines.models.smooths import SmoothTerm
@@ -47,7 +47,8 @@ def sample_learnt(problem: DriftProblem, settings: Sampling, backend: Backend) -
         sigma="1" if problem.is_constant else smooth,
         weights="dt",
     )
-    regression = Problem.build(design, arrays, mean_prior=problem.prior, bounds=bounds)
+    prior = None if problem.is_constant else DIFFUSION_PRIOR
+    regression = Problem.build(design, arrays, prior=prior, mean_prior=problem.prior, bounds=bounds)
     smooths = [
         dataclasses.replace(term, label=label, maps=(problem.to_unit,))
         for term, label in zip(regression.smooths, ("drift", "diffusion"), strict=False)

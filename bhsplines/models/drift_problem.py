@@ -13,11 +13,12 @@ from bhsplines.errors import InputError
 from bhsplines.inputs.paths import MIN_STEPS, Steps
 from bhsplines.likelihoods.lamperti import Grid
 from bhsplines.models import series
-from bhsplines.priors import TruncatedSeries
+from bhsplines.priors import AdaptiveSpline, TruncatedSeries
 from bhsplines.results.convergence import Convergence
 from bhsplines.results.curve import Curve
 from bhsplines.results.diffusion import KnownDiffusion, LearntDiffusion
 
+DIFFUSION_PRIOR = AdaptiveSpline(shapes=False)
 GRID_CELLS = 512
 SAMPLE = 20_000  # steps that stand for the rest in quantiles
 

@@ -12,6 +12,7 @@ from bhsplines import checks
 from bhsplines.bases import SplineBasis, bspline_basis
 from bhsplines.bases.splines import quadrature
 from bhsplines.errors import InputError
+from bhsplines.priors import shapes
 from bhsplines.priors.laws import HalfCauchy, InverseGamma, ScaleLaw
 from bhsplines.priors.levels import LevelLaw
 from bhsplines.priors.links import FlooredExp, Link
@@ -45,6 +46,9 @@ class AdaptiveSpline(Prior):
     floor
         sigma^2 = floor^2 + exp(2 x the sum of the terms), in the units of y. By default it follows
         the resolution of y, and matters only where responses are tied.
+    shapes
+        With one covariate and the default `levels`, mix in a flat line, a straight line, and curves
+        that are rough in one place only.
 
     Examples
     --------
@@ -57,6 +61,7 @@ class AdaptiveSpline(Prior):
     order: int = 4
     decay: float = 1.0
     floor: float | None = None
+    shapes: bool = True
 
     def __post_init__(self) -> None:
         if self.levels is not None:
@@ -64,6 +69,7 @@ class AdaptiveSpline(Prior):
         checks.instance("scale", self.scale, HalfCauchy, InverseGamma)
         checks.integer("order", self.order, most=MAX_ORDER)
         checks.not_negative("decay", self.decay)
+        checks.one_of("shapes", self.shapes, (True, False))
         if self.floor is not None:
             checks.not_negative("floor", self.floor)
 
@@ -72,6 +78,14 @@ class AdaptiveSpline(Prior):
 
     def table_size(self, caps: tuple[int, ...]) -> int:
         return math.prod(len(self._support(cap)) * (cap + self.order - 1) ** 2 for cap in caps)
+
+    def has_shapes(self, caps: tuple[int, ...]) -> bool:
+        """Whether a term with these caps mixes in the shapes, unless it is periodic."""
+        return self.shapes and self.levels is None and len(caps) == 1
+
+    def sharpest_level(self, caps: tuple[int, ...]) -> int | None:
+        coarse, fine = shapes.LOCAL_LEVELS
+        return coarse if self.has_shapes(caps) and caps[0] < fine else None
 
     def sigma_link(self, noise: NoiseSummary) -> Link:
         return FlooredExp(noise.floor if self.floor is None else self.floor / noise.unit)
@@ -89,25 +103,20 @@ def _build(prior: AdaptiveSpline, caps: tuple[int, ...], periodic: bool) -> Term
         raise InputError(
             f"A periodic smooth needs a level of at least {least}; the largest allowed is {caps[0]}."
         )
-    levels = np.array(grid)
     shape = tuple(cap + order - 1 for cap in caps)
-    modes, weights, centre = [], [], []
-    for axis_levels in grid:
-        axes = [_axis(int(k), order, size, periodic) for k, size in zip(axis_levels, shape, strict=True)]
-        matrices, frequencies, means, squares = zip(*axes, strict=True)
-        length = np.sqrt(functools.reduce(np.add.outer, [f**2 for f in frequencies])).ravel()
-        mean, square = (functools.reduce(np.kron, parts) for parts in (means, squares))
-        weight = np.where((length > 0) & (square > 0), np.maximum(length, 1) ** -prior.decay, 0.0)
-        weight /= np.sqrt(weight**2 @ (square - mean**2)) or 1.0
-        modes.append(matrices)
-        weights.append(weight)
-        centre.append(weight * mean)
     if prior.levels is None:
-        log_weight = -LEVEL_RATE * np.prod(levels + order - 1, axis=1)
+        log_weight = log_softmax(-LEVEL_RATE * np.prod(np.array(grid) + order - 1, axis=1))
     else:
-        log_weight = prior.levels.log_weight(levels).sum(1)
+        log_weight = prior.levels.log_weight(np.array(grid)).sum(1)
+    rows = [_even_row(levels, prior, shape, periodic) for levels in grid]
+    if prior.has_shapes(caps) and not periodic:
+        mixed = shapes.shapes(caps[0], order, prior.decay)
+        # The last row stays the finest even one, where pilots are fitted.
+        rows = [*(_shape_row(one, order, shape[0]) for one in mixed), *rows]
+        log_weight = np.append(np.log([one.share / shapes.EVEN_SHARE for one in mixed]), log_weight)
+    levels, modes, weights, centre = zip(*rows, strict=True)
     return Term(
-        axis_levels=levels,
+        axis_levels=np.array(levels),
         log_level_prior=log_softmax(log_weight),
         modes=tuple(np.array(table) for table in zip(*modes, strict=True)),
         weights=np.array(weights),
@@ -117,18 +126,48 @@ def _build(prior: AdaptiveSpline, caps: tuple[int, ...], periodic: bool) -> Term
     )
 
 
-def _axis(level: int, order: int, size: int, periodic: bool) -> tuple[np.ndarray, ...]:
-    """One axis's modes (coefficient, mode), their frequencies, and their means and mean squares."""
-    index = np.arange(size)
-    if periodic:
-        frequency = (index + 1) // 2
-        angle = 2 * np.pi * np.outer(index + 1 - order / 2, frequency) / level
-        # The shortest wave of an even level has one phase only; it alternates in sign.
-        wave = np.where(index % 2 == 1, np.sin(angle), np.cos(angle))
-        wave = np.where(2 * frequency == level, (-1.0) ** index[:, None], wave)
-        modes = wave * (index < level)
-    else:
-        frequency, modes = index, cosine_modes(level + order - 1, size)
+def _even_row(
+    levels: tuple[int, ...], prior: AdaptiveSpline, shape: tuple[int, ...], periodic: bool
+) -> tuple:
+    axes = [_axis(int(k), prior.order, size, periodic) for k, size in zip(levels, shape, strict=True)]
+    modes, frequencies = zip(*axes, strict=True)
+    length = np.sqrt(functools.reduce(np.add.outer, [f**2 for f in frequencies])).ravel()
+    return _row(levels, modes, (length > 0) * np.maximum(length, 1) ** -prior.decay, prior.order)
+
+
+def _shape_row(shape: shapes.Shape, order: int, size: int) -> tuple:
+    root = np.zeros((size, size))
+    root[1 : 1 + len(shape.root), 1 : 1 + shape.root.shape[1]] = shape.root
+    return _row((shape.level,), (cosine_modes(shape.level + order - 1, size) @ root,), np.ones(size), order)
+
+
+def _row(levels: tuple[int, ...], modes: tuple[np.ndarray, ...], weight: np.ndarray, order: int) -> tuple:
+    """One row of a term's tables, centred, and scaled to an average variance of one."""
+    means, squares = [], []
+    for level, matrix in zip(levels, modes, strict=True):
+        w, basis = _quadrature_basis(int(level), order, len(matrix))
+        means.append(w @ basis @ matrix)
+        squares.append(w @ (basis @ matrix) ** 2)
+    mean, square = (functools.reduce(np.kron, parts) for parts in (means, squares))
+    weight = weight * (square > 0)
+    weight /= np.sqrt(weight**2 @ (square - mean**2)) or 1.0
+    return levels, modes, weight, weight * mean
+
+
+@functools.lru_cache(maxsize=32)
+def _quadrature_basis(level: int, order: int, size: int) -> tuple[np.ndarray, np.ndarray]:
     x, w = quadrature(level, level * order)
-    values = bspline_basis(x, level, order=order, clamped=False, size=size) @ modes
-    return modes, frequency, w @ values, w @ values**2
+    return w, bspline_basis(x, level, order=order, clamped=False, size=size)
+
+
+def _axis(level: int, order: int, size: int, periodic: bool) -> tuple[np.ndarray, np.ndarray]:
+    """One axis's modes (coefficient, mode) and their frequencies."""
+    index = np.arange(size)
+    if not periodic:
+        return cosine_modes(level + order - 1, size), index
+    frequency = (index + 1) // 2
+    angle = 2 * np.pi * np.outer(index + 1 - order / 2, frequency) / level
+    # The shortest wave of an even level has one phase only; it alternates in sign.
+    wave = np.where(index % 2 == 1, np.sin(angle), np.cos(angle))
+    wave = np.where(2 * frequency == level, (-1.0) ** index[:, None], wave)
+    return wave * (index < level), frequency

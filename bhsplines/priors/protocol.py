@@ -37,6 +37,10 @@ class Prior(ABC):
         """The caps to start from when the level law sets none."""
         return ({1: 32 if rows < 20_000 else 64, 2: 8, 3: 3}[d],) * d
 
+    def sharpest_level(self, caps: tuple[int, ...]) -> int | None:
+        """The level of curves with one sharp feature, if a higher cap would allow sharper ones."""
+        return None
+
     @property
     def suits_mean(self) -> bool:
         """Whether the prior can stand on a term of the mean, where there is no link."""

@@ -77,7 +77,9 @@ class Term:
 
     def neighbours(self) -> Array:
         """For each level, the levels one step down and up each axis, or itself at an end: (levels, 2 d)."""
-        d = self.axis_levels.shape[1]
+        count, d = self.axis_levels.shape
+        if d == 1:  # by the order of the rows, as several may share a level
+            return np.clip(np.arange(count)[:, None] + np.array([[-1, 1]]), 0, count - 1)
         steps = jnp.concatenate([-jnp.eye(d, dtype=int), jnp.eye(d, dtype=int)])
         offset = self.axis_levels[None] - self.axis_levels[:, None]
         shared = jnp.all(self.axis_levels == self.axis_levels[:, :1])  # one level for all axes
