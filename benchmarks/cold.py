@@ -1,4 +1,4 @@
-"""Seconds from starting Python to a printed fit of about 1,000 rows, beside a NumPyro script."""
+"""Seconds from starting Python to a printed fit of about 1,000 rows, beside a plain script for each peer."""
 
 import argparse
 import os
@@ -11,56 +11,44 @@ import numpy as np
 
 from benchmarks.cases import Case
 from benchmarks.common import Table, machine, spread, timed
+from benchmarks.peers import launch
+from benchmarks.peers.scripts import BAMLSS, LIESEL, NUMPYRO, NUTPIE
 
 OURS = """
 import sys, bhsplines as bh
 print(bh.regress("y ~ x1 + x2 + x3 + x4", sys.argv[1], sigma="s(x1)", draws=1000))
 """
-NUMPYRO = """
-import sys, numpyro
-numpyro.set_host_device_count(4)
-numpyro.enable_x64()
-import jax, jax.numpy as jnp, numpy as np, numpyro.distributions as dist
-from numpyro.infer import MCMC, NUTS
-from scipy.interpolate import BSpline
+SCRIPTS = {"newest_jax": NUMPYRO, "nutpie": NUTPIE, "liesel": LIESEL, "rscript": BAMLSS}
 
-table = np.loadtxt(sys.argv[1], delimiter=",", skiprows=1)
-y, x, K = table[:, 0], table[:, 1:], 4
-j = np.arange(1, K + 3)
-basis = BSpline.design_matrix(x[:, 0], np.arange(-3, K + 4) / K, 3).toarray()
-basis = basis @ (np.cos(np.pi * np.outer(np.arange(K + 3) + 0.5, j) / (K + 3)) / j)
-linear = np.column_stack([np.ones(len(y)), x - x.mean(0)])
 
-def model():
-    beta = numpyro.sample("beta", dist.Normal(0, 100).expand([5]))
-    scale = numpyro.sample("scale", dist.HalfCauchy(0.5))
-    v = numpyro.sample("v", dist.Normal(0, scale).expand([K + 2]))
-    log_sigma = numpyro.sample("intercept", dist.Normal(0, 10)) + (basis - basis.mean(0)) @ v
-    numpyro.sample("y", dist.Normal(linear @ beta, jnp.exp(log_sigma)), obs=y)
-
-mcmc = MCMC(NUTS(model, dense_mass=True), num_warmup=500, num_samples=1000, num_chains=4, progress_bar=False)
-mcmc.run(jax.random.PRNGKey(0))
-mcmc.print_summary()
-"""
+def run(interpreter: str, script: str, folder: str, n: int, seed: int) -> float:
+    """The seconds of one process, with all its compilation caches in `folder`."""
+    Case("", n).data(seed + n).to_csv(data := Path(folder) / "data.csv", index=False)
+    (program := Path(folder) / "script").write_text(script)
+    caches = {"BHSPLINES_CACHE": folder, "NUMBA_CACHE_DIR": folder}
+    environment = os.environ | caches | {"PYTENSOR_FLAGS": f"base_compiledir={folder}"}
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    return timed(subprocess.check_output, [interpreter, program, data], env=environment)[1]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=3, help="the other peers run once")
+    launch.add_options(parser)
+    arguments = parser.parse_args()
     seconds: dict[str, list[float]] = {
         "NumPyro script": [],
         "bhsplines, empty cache": [],
         "bhsplines, later process": [],
     }
-    for repeat in range(parser.parse_args().repeats):
+    for repeat in range(arguments.repeats):
         with tempfile.TemporaryDirectory() as folder:
             runs = zip(seconds.values(), (NUMPYRO, OURS, OURS), (1000, 1000, 930), strict=True)
             for times, script, n in runs:
-                Case("", n).data(repeat + n).to_csv(path := Path(folder) / "data.csv", index=False)
-                environment = os.environ | {"BHSPLINES_CACHE": folder}
-                times.append(
-                    timed(subprocess.check_output, [sys.executable, "-c", script, path], env=environment)[1]
-                )
+                times.append(run(sys.executable, script, folder, n, repeat))
+    for peer, interpreter in launch.named(arguments, *launch.SAMPLERS).items():
+        with tempfile.TemporaryDirectory() as folder:
+            seconds[peer.name] = [run(interpreter, SCRIPTS[peer.option], folder, 1000, 0)]
     print(machine(), end="\n\n")
     table = Table("Process", "Seconds", "Times as fast as NumPyro")
     for name, times in seconds.items():

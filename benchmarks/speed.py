@@ -1,13 +1,18 @@
-"""Effective samples per second of `regress`, beside NumPyro's NUTS, in one run.
+"""Effective samples per second of `regress`, beside NumPyro's NUTS and other peers, in one run.
 
 The measure is the smallest bulk ESS over beta and log sigma at 20 points, per second of the whole
 call, with 4 chains of 1,000 draws. NumPyro is handed our most probable levels, a dense mass matrix,
 and the better of the centred and non-centred forms. Compilation is reported apart.
+
+The other peers run on the default prior's rows up to n = 10,000. Liesel-GAM and bamlss fit their own
+P-spline models, and only their draws after warm-up are timed.
 """
 
 import argparse
 import json
 import os
+import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +20,16 @@ import numpy as np
 import bhsplines as bh
 from benchmarks import numpyro_peer
 from benchmarks.cases import CASES, ZHAO_CASES, Case, probe_rows
-from benchmarks.common import DRAWS, Table, machine, smallest_ess, spread, timed
+from benchmarks.common import DRAWS, machine, smallest_ess, timed
+from benchmarks.peers import launch, report
+from benchmarks.peers.forms import FORMS, NO_SCALE, in_better_form, rate
+from benchmarks.peers.job import Job, Run
+from bhsplines.threads import cores
 
 AGREEMENT = 1.0  # posterior sds; not tighter, as the peer fixes the levels that we average over
+AGREEMENT_ACROSS_PRIORS = 2.0
+OTHERS_UP_TO = 10_000
+GAULSS_CASE = "s-10k"
 
 
 def ours(case: Case, frame, seed: int):
@@ -27,77 +39,52 @@ def ours(case: Case, frame, seed: int):
     return fit, np.concatenate([fit.posterior.beta, np.log(fit.sigma(probe_rows()))], axis=2), seconds
 
 
-def compare(case: Case, repeats: int, peer_seconds: float, data_seed: int) -> dict:
-    """Time both sides. Runs of the peer stop being repeated once they have taken `peer_seconds`."""
-    frame = case.data(data_seed)
+def summary(runs: list[Run], quantities: np.ndarray, limit: float) -> dict:
+    """A peer's figures, and how far its posterior means are from those of our `quantities`."""
+    gap = np.abs(quantities.mean((0, 1)) - runs[0].draws.mean((0, 1))) / quantities.std((0, 1))
+    return {
+        "rates": [rate(run) for run in runs if run.draws.shape[1] > 1],
+        "seconds": [run.seconds for run in runs],
+        "form": runs[0].form,
+        "gap": float(gap.max()),
+        "agrees": bool(gap.max() <= limit),
+    }
+
+
+def compare(name: str, case: Case, arguments: argparse.Namespace) -> dict:
+    """Time every side of one row. A peer that fails has None for its summary."""
+    frame, probes, repeats = case.data(arguments.data_seed), probe_rows(), arguments.repeats
     fit, quantities, first = ours(case, frame, 0)
     runs = [ours(case, frame, seed)[1:] for seed in range(1, repeats + 1)]
+    seconds = float(np.median([seconds for _, seconds in runs]))
     levels = numpyro_peer.likeliest_levels(fit)
-
-    def peer(centred: bool, seed: int) -> tuple[np.ndarray, float, float]:
-        (draws, seconds), compiling = CompileTimer.during(
-            numpyro_peer.fit, case, frame, levels, centred, probe_rows(), seed
-        )
-        return draws, seconds - compiling, compiling
-
-    trials = {
-        centred: peer(centred, 0) for centred in ([False, True] if "scale" in fit.posterior else [False])
-    }
-    centred = max(trials, key=lambda form: smallest_ess(trials[form][0]) / trials[form][1])
-    peer_runs = []
-    while len(peer_runs) < repeats and (len(peer_runs) + 1) * trials[centred][1] < peer_seconds:
-        peer_runs.append(peer(centred, len(peer_runs) + 1))
-    peer_runs = peer_runs or [trials[centred]]
-    gap = np.abs(quantities.mean((0, 1)) - peer_runs[0][0].mean((0, 1))) / quantities.std((0, 1))
+    peer_runs, peer_compile = in_better_form(
+        lambda centred, seed: numpyro_peer.fit(case, frame, levels, centred, probes, seed),
+        FORMS if "scale" in fit.posterior else NO_SCALE,
+        repeats,
+        arguments.peer_seconds,
+    )
+    peers: dict[str, dict | None] = {report.NUMPYRO: summary(peer_runs, quantities, AGREEMENT)}
+    if name in CASES and case.n <= OTHERS_UP_TO:
+        terms, form = launch.terms_of(case, levels), peer_runs[0].form
+        job = Job(frame, probes, terms, name, case.errors, form, cores(), repeats, arguments.other_seconds)
+        others = launch.named(arguments, *launch.SAMPLERS, *[launch.GAULSS] * (name == GAULSS_CASE))
+        for peer, interpreter in others.items():
+            limit = AGREEMENT if peer.our_prior else AGREEMENT_ACROSS_PRIORS
+            try:
+                peers[peer.name] = summary(peer.run(interpreter, job), quantities, limit)
+            except subprocess.CalledProcessError:
+                peers[peer.name] = None
     return {
         "title": case.title,
         "n": case.n,
+        "levels": levels,
         "ours": [smallest_ess(draws) / seconds for draws, seconds in runs],
-        "seconds": float(np.median([seconds for _, seconds in runs])),
-        "compile": first - float(np.median([seconds for _, seconds in runs])),
-        "peer": [smallest_ess(draws) / seconds for draws, seconds, _ in peer_runs],
-        "peer_compile": trials[centred][2],
-        "form": "centred" if centred else "non-centred" if len(trials) > 1 else "no scale",
-        "gap": float(gap.max()),
+        "seconds": seconds,
+        "compile": max(first - seconds, 0.0),
+        "peer_compile": peer_compile,
+        "peers": peers,
     }
-
-
-class CompileTimer:
-    """The wall time that JAX reports for tracing, lowering and compiling, with overlaps counted once."""
-
-    @staticmethod
-    def during(fn, *args):
-        import jax.monitoring
-
-        spans = []
-
-        def listen(event: str, start: float, end: float, **_) -> None:
-            if event.startswith("/jax/core/compile/"):
-                spans.append((start, end))
-
-        jax.monitoring.register_event_time_span_listener(listen)
-        try:
-            result = timed(fn, *args)
-        finally:
-            jax.monitoring.unregister_event_time_span_listener(listen)
-        total = reached = 0.0
-        for start, end in sorted(spans):
-            total, reached = total + max(end - max(start, reached), 0.0), max(reached, end)
-        return result, total
-
-
-def plot(results: list[dict], path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure((7, 1.2 + 0.35 * len(results)), layout="constrained")
-    ax, rows = figure.add_subplot(), np.arange(len(results))
-    for key, label, colour in (("peer", "NumPyro NUTS", "#999999"), ("ours", "bhsplines", "#0072B2")):
-        ax.plot([np.median(result[key]) for result in results], rows, "o", color=colour, label=label)
-    ax.set_yticks(rows, [f"{result['title'].replace('`', '')}, n = {result['n']:,}" for result in results])
-    ax.set(xscale="log", xlabel="effective samples per second", ylim=(len(results) - 0.5, -0.5))
-    ax.grid(alpha=0.3)
-    figure.legend(loc="outside upper right", ncols=2, frameon=False)
-    figure.savefig(path, dpi=130)
 
 
 def main() -> None:
@@ -105,40 +92,39 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=f"any of {', '.join(known)}; or zhao")
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--peer-seconds", type=float, default=30)
+    parser.add_argument("--peer-seconds", type=float, default=30, help="for NumPyro's repeats of a row")
+    parser.add_argument("--other-seconds", type=float, default=3, help="the same for each other peer")
     parser.add_argument("--data-seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, help="a folder for speed.json and speed.png")
+    parser.add_argument("--out", type=Path, help="a folder for speed.md, speed.png and speed.json")
+    launch.add_options(parser)
     arguments = parser.parse_args()
     os.environ["BHSPLINES_CACHE"] = "off"  # so that the first call shows a real compilation
-    print(machine(), end="\n\n")
-    table = Table(
-        "Work",
-        "n",
-        "Call, s",
-        "ESS/s",
-        "NumPyro ESS/s",
-        "Ratio",
-        "NumPyro's form",
-        "Compilation, s (ours, NumPyro)",
-        "Largest gap, sds",
-    )
+    names = ZHAO_CASES if arguments.cases == ["zhao"] else arguments.cases
     results = []
-    for name in ZHAO_CASES if arguments.cases == ["zhao"] else arguments.cases:
-        results.append(
-            r := compare(known[name], arguments.repeats, arguments.peer_seconds, arguments.data_seed)
-        )
-        ratio = np.median(r["ours"]) / np.median(r["peer"])
-        compiling = f"{max(r['compile'], 0):.1f}, {r['peer_compile']:.1f}"
-        rates = spread(r["ours"]), spread(r["peer"]), f"{ratio:.1f}"
-        table.row(
-            r["title"], f"{r['n']:,}", f"{r['seconds']:.3f}", *rates, r["form"], compiling, f"{r['gap']:.2f}"
-        )
+
+    def measured() -> Iterator[dict]:
+        for name in names:
+            results.append(compare(name, known[name], arguments))
+            yield results[-1]
+
+    text = report.Text()
+    text.paragraph(machine())
+    report.beside_numpyro(text, measured())
+    report.beside_all(text, results)
+    report.beside_gaulss(text, results)
     if arguments.out:
         arguments.out.mkdir(parents=True, exist_ok=True)
+        (arguments.out / "speed.md").write_text("\n".join(text.lines) + "\n")
         (arguments.out / "speed.json").write_text(json.dumps(results, indent=1))
-        plot(results, arguments.out / "speed.png")
-    if disagreeing := [r["title"] for r in results if r["gap"] > AGREEMENT]:
-        raise SystemExit(f"The two posteriors disagree for: {', '.join(disagreeing)}")
+        report.plot(results, arguments.out / "speed.png")
+    faults = [
+        f"{peer} {'disagrees with us' if found else 'failed'} on {name}."
+        for name, result in zip(names, results, strict=True)
+        for peer, found in result["peers"].items()
+        if not (found and found["agrees"])
+    ]
+    if faults:
+        raise SystemExit("\n".join(faults))
 
 
 if __name__ == "__main__":
