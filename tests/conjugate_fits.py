@@ -31,7 +31,6 @@ def conjugate_fit(formula, data, *, draws=250, seed=0, **arguments):
         fit.draws,
         mean=Predictor(estimate + sigma * noise, ()),
         eta=Predictor(gamma, curves),
-        link=dataclasses.replace(fit.draws.link, floor=0.0),
     )
     convergence = dataclasses.replace(fit.convergence, ess=np.full_like(fit.convergence.ess, 2 * draws))
     return dataclasses.replace(fit, draws=exact, notes=(), convergence=convergence)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from bhsplines.arrays import Array, namespace, pytree, row, static
 from bhsplines.likelihoods.noise import error_logpdf
 from bhsplines.likelihoods.points import Points
-from bhsplines.priors import LinearPrior, Link, Term
+from bhsplines.priors import Exp, LinearPrior, Link, Term
 
 
 class Parameters(NamedTuple):
@@ -67,6 +67,8 @@ class Regression:
     def point_logpdf(self, square: Array, eta: Array, log_df: Array, count: Array) -> Array:
         """The log-likelihood of `count` rows with this weighted sum of squares."""
         df = namespace(log_df).exp(log_df) if self.student else None
+        if isinstance(self.link, Exp):
+            square = square + count * self.link.blur**2
         return error_logpdf(square, self.link.variance(eta), df, count)
 
     def log_likelihood(self, coefficients: Coefficients, points: Points) -> Array:

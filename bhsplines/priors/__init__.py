@@ -4,7 +4,7 @@ from bhsplines.priors.adaptive import AdaptiveSpline
 from bhsplines.priors.laws import Dirichlet, Exponential, Gamma, HalfCauchy, InverseGamma, Normal, Uniform
 from bhsplines.priors.levels import Fixed, Geometric, LevelLaw, NegativeBinomial, Poisson, PowerLog
 from bhsplines.priors.linear import Box, LinearPrior
-from bhsplines.priors.links import Bounded, FlooredExp, Link, ShiftedExp
+from bhsplines.priors.links import Bounded, Exp, FlooredExp, Link, ShiftedExp
 from bhsplines.priors.protocol import NoiseSummary, Prior
 from bhsplines.priors.series import TruncatedSeries
 from bhsplines.priors.term import Term
@@ -15,6 +15,7 @@ __all__ = [
     "Bounded",
     "Box",
     "Dirichlet",
+    "Exp",
     "Exponential",
     "Fixed",
     "FlooredExp",

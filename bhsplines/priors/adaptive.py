@@ -44,8 +44,8 @@ class AdaptiveSpline(Prior):
     decay
         Larger values favour smoother curves.
     floor
-        sigma^2 = floor^2 + exp(2 x the sum of the terms), in the units of y. By default it follows
-        the resolution of y, and matters only where responses are tied.
+        sigma^2 = floor^2 + exp(2 x the sum of the terms), in the units of y. By default there is
+        none, and the resolution of y keeps sigma off zero where responses are tied.
     shapes
         With one covariate and the default `levels`, mix in a flat line, a straight line, and curves
         that are rough in one place only.
@@ -88,7 +88,7 @@ class AdaptiveSpline(Prior):
         return coarse if self.has_shapes(caps) and caps[0] < fine else None
 
     def sigma_link(self, noise: NoiseSummary) -> Link:
-        return FlooredExp(noise.floor if self.floor is None else self.floor / noise.unit)
+        return super().sigma_link(noise) if self.floor is None else FlooredExp(self.floor / noise.unit)
 
     def _support(self, cap: int) -> np.ndarray:
         return np.arange(1, cap + 1) if self.levels is None else self.levels.support(cap)

@@ -4,6 +4,16 @@ from bhsplines.arrays import Array, namespace, pytree, special, static
 
 
 @pytree
+class Exp:
+    """sigma = exp(eta). The likelihood adds blur^2 to each squared residual, which keeps sigma off zero."""
+
+    blur: float
+
+    def variance(self, eta: Array) -> Array:
+        return namespace(eta).exp(2 * eta)
+
+
+@pytree
 class FlooredExp:
     """sigma^2 = floor^2 + exp(2 eta): the log link, kept off zero."""
 
@@ -40,4 +50,4 @@ class Bounded:
         return (self.lower + (self.upper - self.lower) * self.fraction(eta)) ** 2
 
 
-Link = FlooredExp | ShiftedExp | Bounded
+Link = Exp | FlooredExp | ShiftedExp | Bounded

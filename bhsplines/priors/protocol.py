@@ -8,7 +8,7 @@ import numpy as np
 
 from bhsplines.bases import UnitMap
 from bhsplines.priors.levels import LevelLaw
-from bhsplines.priors.links import FlooredExp, Link
+from bhsplines.priors.links import Exp, Link
 from bhsplines.priors.term import Term
 
 
@@ -53,7 +53,7 @@ class Prior(ABC):
 
     def sigma_link(self, noise: NoiseSummary) -> Link:
         """The map from the sum of the terms to (sigma / noise.unit)^2."""
-        return FlooredExp(noise.floor)
+        return Exp(noise.floor / 2)
 
     def in_units(self, unit: float) -> "Prior":
         """The prior of a mean's term divided by `unit`; the same prior, if its scale is relative."""

@@ -12,7 +12,7 @@ from bhsplines.bases.series import KINDS, SeriesBasis
 from bhsplines.errors import InputError
 from bhsplines.priors.laws import InverseGamma
 from bhsplines.priors.levels import Geometric, LevelLaw
-from bhsplines.priors.links import FlooredExp, Link, ShiftedExp
+from bhsplines.priors.links import Link, ShiftedExp
 from bhsplines.priors.protocol import NoiseSummary, Prior
 from bhsplines.priors.term import Term
 
@@ -98,8 +98,8 @@ class TruncatedSeries(Prior):
         return False
 
     def sigma_link(self, noise: NoiseSummary) -> Link:
-        """With a given scale, f is log sigma itself. Otherwise it is relative to the noise, and floored."""
-        return FlooredExp(noise.floor) if self.scale is None else ShiftedExp(0.0, 1 / noise.unit)
+        """With a given scale, f is log sigma itself. Otherwise it is relative to the noise."""
+        return super().sigma_link(noise) if self.scale is None else ShiftedExp(0.0, 1 / noise.unit)
 
     def in_units(self, unit: float) -> Self:
         """The prior of f / `unit`. A given scale stays in the data's units; the default one follows."""

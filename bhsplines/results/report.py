@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from bhsplines.priors.links import FlooredExp
+from bhsplines.priors.links import Exp, FlooredExp
 from bhsplines.results.check.findings import WIDTH, bullets, format_p, strength
 from bhsplines.results.curve import Curve
 from bhsplines.results.fit import format_summary
@@ -70,7 +70,7 @@ def _sigma(fit: "RegressionFit") -> str:
     lines += _more(len(terms) - MAX_TERMS, "check()")
 
     # Only under the log link is a coefficient's effect the same ratio everywhere.
-    as_ratios, names = isinstance(draws.link, FlooredExp), fit.design.sigma.names[1:]
+    as_ratios, names = isinstance(draws.link, Exp | FlooredExp), fit.design.sigma.names[1:]
     effects = [
         f"{name} {_ratio(gamma) if as_ratios else _interval(gamma)}"
         for name, gamma in zip(names[:MAX_TERMS], draws.eta.linear.T[1:], strict=False)

@@ -35,6 +35,7 @@ KINDS = {
     "predictor": "bhsplines.results.curve:Predictor",
     "spline_basis": "bhsplines.bases:SplineBasis",
     "unit_map": "bhsplines.bases:UnitMap",
+    "exp_link": "bhsplines.priors:Exp",
     "floored_exp_link": "bhsplines.priors:FlooredExp",
     "shifted_exp_link": "bhsplines.priors:ShiftedExp",
     "bounded_link": "bhsplines.priors:Bounded",
