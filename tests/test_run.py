@@ -16,6 +16,7 @@ import pytest
 
 import bhsplines as bh
 from bhsplines.batch import runner
+from bhsplines.batch.config import read_config
 from bhsplines.batch.engine import dataset_seed
 from bhsplines.batch.folder import Folder
 from bhsplines.batch.jobs import Job, Outcome
@@ -269,6 +270,18 @@ def test_every_example_runs(config):
     assert not report.failures and not report.unconverged
     assert table("summary")["dataset"].nunique() == report.total > 1
     assert Path("out/study.png").exists() == bool(grid)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("configs/studies/rates_*.toml")), ids=lambda path: path.stem
+)
+def test_every_rate_study_is_valid_and_spans_enough(path):
+    grid = read_config(path).grid
+    sizes = [scenario.n for scenario in grid.scenarios]
+    assert max(sizes) >= 1000 * min(sizes)
+    assert len({scenario.curve.smoothness for scenario in grid.scenarios} - {None}) >= 3
+    laws = [getattr(arguments.get("prior"), "levels", None) for arguments in grid.priors.values()]
+    assert {isinstance(law, bh.Fixed) for law in laws} == {True, False}
 
 
 def test_a_drift_with_a_written_diffusion_equals_the_python_fit():
