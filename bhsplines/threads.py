@@ -38,13 +38,25 @@ def one_blas_thread() -> Iterator[None]:
     Its idle threads spin on the cores that ours need, and its last digits depend on their number.
     """
     with _LOCK:
-        _HOLDERS.append(None if _HOLDERS else _controller().limit(limits=1, user_api="blas"))
+        _HOLDERS.append(None if _HOLDERS else _limit_blas())
     try:
         yield
     finally:
         with _LOCK:
-            if (limit := _HOLDERS.pop()) is not None:
-                limit.restore_original_limits()
+            if (restore := _HOLDERS.pop()) is not None:
+                restore()
+
+
+def _limit_blas() -> Callable[[], None]:
+    """Returns the function that undoes it. threadpoolctl heeds only the thread that set the limit."""
+    keeper, stack = ThreadPoolExecutor(1), contextlib.ExitStack()
+    keeper.submit(lambda: stack.enter_context(_controller().limit(limits=1, user_api="blas"))).result()
+
+    def restore() -> None:
+        with keeper:
+            keeper.submit(stack.close).result()
+
+    return restore
 
 
 @functools.cache

@@ -6,13 +6,16 @@ import sys
 import textwrap
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info
 
 import bhsplines as bh
 from bhsplines.batch.engine import dataset_seed, fit_each
 from bhsplines.samplers.programs import compilations
+from bhsplines.threads import one_blas_thread
 
 ENGEL = bh.datasets.engel()
 FRAMES = [ENGEL.sample(60 + 25 * i, random_state=i) for i in range(7)]
@@ -110,3 +113,19 @@ def test_mistakes_in_the_call_are_refused_at_once():
     with pytest.raises(TypeError, match="drawz"):
         bh.regress_many(datasets=FRAMES, drawz=5, **MODEL)
     assert bh.regress_many(datasets=[], **MODEL) == []
+
+
+def test_blas_keeps_to_one_thread_whichever_thread_came_first():
+    def counts():
+        return [found["num_threads"] for found in threadpool_info() if found["user_api"] == "blas"]
+
+    before = counts()
+    for enters_first in (0, 1):
+        with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+            users = [(one, one_blas_thread()), (other, one_blas_thread())]
+            for thread, hold in users[:: 1 - 2 * enters_first]:
+                thread.submit(hold.__enter__).result()
+            for thread, hold in users:
+                assert set(counts()) == {1}
+                thread.submit(hold.__exit__, None, None, None).result()
+        assert counts() == before
