@@ -69,7 +69,7 @@ def unpack(layout: Layout, x: Any, data: Data) -> tuple[Any, Any, Any, Any]:
 def potential(layout: Layout, x: Any, data: Data) -> Any:
     linear, smooth, eta, log_prior = unpack(layout, x, data)
     square = (data.y - linear[: len(data.linear)] @ data.linear - smooth) ** 2
-    if isinstance(data.link, bh.priors.FlooredExp) and not layout.student:  # no floor is needed here
+    if isinstance(data.link, bh.priors.Exp) and not layout.student:  # no blur is needed here
         return jnp.sum(eta + square * jnp.exp(-2 * eta) / 2) - log_prior
     df = jnp.exp(linear[-1]) if layout.student else None
     return -jnp.sum(error_logpdf(square, data.link.variance(eta), df)) - log_prior

@@ -22,7 +22,7 @@ from bhsplines.arrays import Array, namespace
 from bhsplines.errors import InputError
 
 
-def _local_basis(x: Array, level: Array, order: int, clamped: bool) -> tuple[Array, list[Array]]:
+def local_basis(x: Array, level: Array, order: int, clamped: bool) -> tuple[Array, list[Array]]:
     """The interval of each x, and the `order` B-splines that are not zero there (Cox-de Boor)."""
     xp = namespace(x, level)
     position = xp.asarray(x) * level * 1.0  # in units of one interval, so the knots are integers
@@ -89,7 +89,7 @@ def bspline_basis(
     """
     xp = namespace(x, level)
     _check(np.empty((0, 1)), [level], order, [size])
-    start, values = _local_basis(x, level, order, clamped)
+    start, values = local_basis(x, level, order, clamped)
     index = xp.arange(level + order - 1 if size is None else size, dtype=xp.int32)
     offset = index.reshape((1,) * start.ndim + (-1,)) - start[..., None]
     basis = xp.zeros(offset.shape, values[0].dtype)
@@ -143,7 +143,7 @@ def _local_sum(coefficients: Array, x: Array, levels: Array, order: int, clamped
 
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     starts, values = zip(
-        *(_local_basis(x[:, axis], levels[axis], order, clamped) for axis in range(len(shape))), strict=True
+        *(local_basis(x[:, axis], levels[axis], order, clamped) for axis in range(len(shape))), strict=True
     )
     corner = sum(map(operator.mul, starts, strides))
     return sum(

@@ -10,13 +10,12 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from numpy.polynomial import chebyshev
 
 from bhsplines.likelihoods.points import Points, bucket
 
-NODES = 8
-_NODE_POSITIONS = np.polynomial.chebyshev.chebpts1(NODES)
-_TO_LAGRANGE = np.linalg.inv(np.polynomial.chebyshev.chebvander(_NODE_POSITIONS, NODES - 1))
-_BLOCK = 8192  # rows handled at once
+FEW_ROWS = 3000  # up to this many, 4 nodes in a cell are enough; beyond, 8
+_BLOCK_VALUES = 200_000  # rows x nodes x columns handled at once
 
 
 class Compressed(NamedTuple):
@@ -33,7 +32,7 @@ def compress(rows: Points, cells: int, smooth_mean: bool = False) -> Compressed 
         One row per point, as NumPy arrays, with each term's features still the (d, rows) covariates
         on [0, 1].
     cells
-        The number of equal cells, each with `NODES` nodes, should interpolation be needed.
+        The number of equal cells should interpolation be needed.
     smooth_mean
         Whether the mean has smooth terms.
     """
@@ -42,20 +41,21 @@ def compress(rows: Points, cells: int, smooth_mean: bool = False) -> Compressed 
     budget = int(0.6 * bucket(n) * (per_point + p + 2) / (per_point + (p + 2) * (p + 1 + smooth_mean)))
     if budget < bucket(1):
         return None
+    nodes = 4 if n <= FEW_ROWS else 8
     covariates = [x for features in rows.features for x in features]
     others = [*rows.sigma_linear, *(by for by in rows.by if by is not None)]
     ties = _group(covariates + others, n, budget)
     best = None if ties is None else (ties, None)
     size = budget if ties is None else int(ties.max()) + 1
-    if covariates and size > cells * NODES:
-        x = max(covariates, key=lambda column: len(np.unique(column[: 8 * _BLOCK])))
+    if covariates and size > cells * nodes:
+        x = max(covariates, key=lambda column: len(np.unique(column[:65_536]))) if len(covariates) > 1 else covariates[0]
         cell = np.minimum((x * cells).astype(np.int64), cells - 1)
         rest = [column for column in covariates if column is not x and not np.array_equal(column, x)]
-        groups = _group([cell, *rest, *others], n, size // NODES)
+        groups = _group([cell, *rest, *others], n, size // nodes)
         best = best if groups is None else (groups, x)
     if best is None:
         return None
-    return Compressed(_summarise(rows, *best, cells, smooth_mean), is_exact=best[1] is None)
+    return Compressed(_summarise(rows, *best, cells, 1 if best[1] is None else nodes, smooth_mean), is_exact=best[1] is None)
 
 
 def _group(columns: list[np.ndarray], n: int, limit: int) -> np.ndarray | None:
@@ -76,13 +76,15 @@ def _group(columns: list[np.ndarray], n: int, limit: int) -> np.ndarray | None:
 
 
 def _summarise(
-    rows: Points, groups: np.ndarray, x: np.ndarray | None, cells: int, smooth_mean: bool
+    rows: Points, groups: np.ndarray, x: np.ndarray | None, cells: int, nodes: int, smooth_mean: bool
 ) -> Points:
-    """One point for each group, or `NODES` points if the group is a cell along `x`."""
+    """One point for each group, or `nodes` points if the group is a cell along `x`."""
     sizes = np.bincount(groups)
     order = np.argsort(groups.astype(np.min_scalar_type(len(sizes))), kind="stable")
     ends = np.cumsum(sizes)
-    nodes, width = (1 if x is None else NODES), len(rows.mean_linear) + 1 + smooth_mean
+    positions = chebyshev.chebpts1(nodes)
+    to_lagrange = np.linalg.inv(chebyshev.chebvander(positions, nodes - 1))
+    width = len(rows.mean_linear) + 1 + smooth_mean
     y, weight = rows.y[0], rows.weight[0]
     # A smooth mean is expanded about each group's average, which avoids cancellation.
     offset = np.bincount(groups, y * weight) / np.bincount(groups, weight) if smooth_mean else 0.0 * sizes
@@ -90,19 +92,21 @@ def _summarise(
     cell = None if x is None else np.minimum(np.floor(x[first] * cells), cells - 1)
 
     count, moments = np.zeros((len(sizes), nodes)), np.zeros((len(sizes), nodes * width, width))
-    for group, (start, end) in enumerate(zip(ends - sizes, ends, strict=True)):
-        for block in range(start, end, _BLOCK):
-            index = order[block : min(block + _BLOCK, end)]
-            z = np.ones((width, len(index)))
-            z[0] = y[index] - offset[group]
-            z[1 : width - smooth_mean] = rows.mean_linear[:, 0, index]
-            if x is None or cell is None:
-                share = np.ones((1, len(index)))
-            else:
-                local = 2 * (x[index] * cells - cell[group]) - 1
-                share = _TO_LAGRANGE.T @ np.polynomial.chebyshev.chebvander(local, NODES - 1).T
-            count[group] += share.sum(1)
-            moments[group] += ((share * weight[index])[:, None] * z).reshape(-1, len(index)) @ z.T
+    for block in range(0, len(order), step := max(_BLOCK_VALUES // (nodes * width), 256)):
+        index = order[block : block + step]
+        group = groups[index]
+        z = np.ones((width, len(index)))
+        z[0] = y[index] - offset[group]
+        z[1 : width - smooth_mean] = rows.mean_linear[:, 0].take(index, axis=1)
+        share = np.ones((1, len(index)))
+        if x is not None and cell is not None:
+            share = to_lagrange.T @ chebyshev.chebvander(2 * (x[index] * cells - cell[group]) - 1, nodes - 1).T
+        present = slice(group[0], group[-1] + 1)
+        starts = np.maximum((ends - sizes)[present] - block, 0)
+        count[present] += np.add.reduceat(share, starts, axis=1).T
+        weighted = ((share * weight[index])[:, None] * z).reshape(-1, len(index))
+        for total, start, end in zip(moments[present], starts, ends[present] - block, strict=True):
+            total += weighted[:, start:end] @ z[:, start:end].T
 
     values, vectors = np.linalg.eigh(moments.reshape(-1, width, width))
     z = np.ascontiguousarray(vectors.transpose(1, 2, 0))  # (variable, row, point)
@@ -114,7 +118,7 @@ def _summarise(
     def at_nodes(column: np.ndarray) -> np.ndarray:
         if x is None or cell is None or not np.array_equal(column, x):
             return at_points(column)
-        return ((cell[:, None] + (_NODE_POSITIONS + 1) / 2) / cells).ravel()
+        return ((cell[:, None] + (positions + 1) / 2) / cells).ravel()
 
     return Points(
         y=z[0] if reach is None else z[0] + reach * np.repeat(offset, nodes),

@@ -33,7 +33,7 @@ class Points(NamedTuple):
 def bucket(size: int) -> int:
     """Round a number of points up to one of a few sizes, so that similar data share compiled code."""
     step = max(2 ** (size.bit_length() - (2 if size < CHUNK else 3)), 128)
-    return max(-(-size // step) * step, 256)
+    return max(-(-size // step) * step, 128)
 
 
 def pad(points: Points, size: int | None = None) -> Points:
@@ -42,21 +42,22 @@ def pad(points: Points, size: int | None = None) -> Points:
     return jax.tree.map(lambda a: np.concatenate([a, np.zeros((*a.shape[:-1], extra))], axis=-1), points)
 
 
-def map_chunks(fn: Callable[[Any], Any], arrays: Any) -> Any:
+def map_chunks(fn: Callable[[Any], Any], arrays: Any, chunk: int | None = None) -> Any:
     """Apply `fn` to successive chunks of points, to bound its memory; results gain a leading axis."""
     size = jax.tree.leaves(arrays)[0].shape[-1]
-    if size < 4 * CHUNK or size % CHUNK:
+    chunk = chunk or (size if size < 4 * CHUNK or size % CHUNK else CHUNK)
+    if chunk == size:
         return jax.tree.map(lambda a: a[None], fn(arrays))
 
     def one(start: Array) -> Any:
-        return fn(jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, start, CHUNK, a.ndim - 1), arrays))
+        return fn(jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, start, chunk, a.ndim - 1), arrays))
 
-    return jax.lax.map(one, jnp.arange(0, size, CHUNK))
+    return jax.lax.map(one, jnp.arange(0, size, chunk))
 
 
-def sum_chunks(fn: Callable[[Any], Any], arrays: Any) -> Any:
+def sum_chunks(fn: Callable[[Any], Any], arrays: Any, chunk: int | None = None) -> Any:
     """`fn(arrays)` for a function that sums over points."""
-    return jax.tree.map(lambda a: a.sum(0), map_chunks(fn, arrays))
+    return jax.tree.map(lambda a: a.sum(0), map_chunks(fn, arrays, chunk))
 
 
 def join_chunks(fn: Callable[[Any], Any], arrays: Any) -> Any:

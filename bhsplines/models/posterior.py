@@ -1,7 +1,6 @@
 """From a problem to its draws: compress the rows, find the frames, sample, and check the shortcuts."""
 
 import functools
-import math
 from typing import NamedTuple
 
 import jax
@@ -11,6 +10,7 @@ from bhsplines.arrays import Array
 from bhsplines.errors import InputError
 from bhsplines.likelihoods import Coefficients, Points, Regression, compress
 from bhsplines.likelihoods.points import bucket, pad
+from bhsplines.likelihoods.pooled import PooledLikelihood
 from bhsplines.models.problem import Problem
 from bhsplines.models.sampling import Sampling, sample_whitened
 from bhsplines.models.standardise import pilot_starts
@@ -45,10 +45,10 @@ def frame(problem: Problem, backend: Backend, refinement: int = 1) -> Framed:
         if cells != (cells := refinement * _cells(problem)):
             compressed = None if problem.student else compress(problem.rows, cells, problem.mean_terms > 0)
             bare = problem.rows if compressed is None else compressed.points
-        points = problem.with_features(pad(bare))
+        padded = problem.with_features(pad(bare))
         if level is None:
             level, rounds = np.array([_first_level(term) for term in model.terms], int), 0
-        model, points = backend.put((model, points))
+        model, points = backend.put((model, padded))
         tries = [backend.call(find_frames, model, points, level, start) for start in starts]
         frames, survey = max(tries, key=lambda found: np.nan_to_num(float(found[1].bound), nan=-np.inf))
         probabilities, highest_eta = to_numpy((survey.level_probabilities, survey.highest_eta))
@@ -67,8 +67,9 @@ def frame(problem: Problem, backend: Backend, refinement: int = 1) -> Framed:
         elif (grown := problem.grown(probabilities)) is not problem:
             problem, level = grown, None
         else:
-            is_exact = compressed is None or compressed.is_exact
-            return Framed(problem, WhitenedRegression(model, points, frames), is_exact, best)
+            pooled = PooledLikelihood.plan(model, padded, refinement, backend.device.platform)
+            is_exact = (compressed is None or compressed.is_exact) and not any(pooled.grids)
+            return Framed(problem, WhitenedRegression(model, points, frames, pooled), is_exact, best)
 
 
 def sample(
@@ -86,7 +87,6 @@ def sample(
             settings,
             sampler,
             sturdier,
-            math.prod(target.points.y.shape),
         )
         draw = jax.tree.map(lambda a: a.astype(f"{a.dtype.kind}8", copy=False), draw)
         shares = [
@@ -143,12 +143,16 @@ def shortcut_error(
     for start in range(0, n, size):
         rows = jax.tree.map(lambda a, start=start: a[..., start : start + size], problem.rows)
         exact.append(backend.call(_log_likelihoods, *on_device, problem.with_features(pad(rows, size))))
-    sampled = sampler.call(_log_likelihoods, target.model, coefficients, target.points)
+    sampled = sampler.call(_sampled_log_likelihoods, target, coefficients)
     return float(np.ptp(np.sum(to_numpy(exact), axis=0) - np.asarray(sampled)))
 
 
 def _log_likelihoods(model: Regression, coefficients: Coefficients, points: Points) -> Array:
     return jax.lax.map(lambda one: model.log_likelihood(one, points), coefficients)
+
+
+def _sampled_log_likelihoods(target: WhitenedRegression, pool: Coefficients) -> Array:
+    return target.pooled(target.model, pool, target.points)
 
 
 def _cells(problem: Problem) -> int:

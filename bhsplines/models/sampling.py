@@ -17,7 +17,7 @@ from bhsplines.errors import ConvergenceWarning, InputError, warn
 from bhsplines.results.convergence import Convergence
 from bhsplines.samplers import Backend, Chains, Sweep, Tuning, diagnose
 from bhsplines.samplers.chains import join
-from bhsplines.samplers.independent import MAX_TRIES, Independent
+from bhsplines.samplers.independent import Independent, PooledTarget
 from bhsplines.samplers.sweep import Target, choose_tuning
 from bhsplines.threads import in_threads
 
@@ -29,7 +29,6 @@ WARM_UP = 60
 LONG_WARM_UP = 400
 TRIAL = 64  # draws that measure the acceptance rate of independent proposals
 INDEPENDENT_RATE = 0.3
-POOL_POINTS = {False: 2**15, True: 2**22}  # proposals x points in one pass: a CPU's cache, or a GPU's width
 POOR_ESS_PER_DRAW = (0.25, 0.1)  # for independent proposals, and for tuned moves
 CAREFUL = Tuning(target_acceptance=0.92, turn=1.8)
 
@@ -61,7 +60,7 @@ class Sampling:
 
     def draw_range(self, parameters: int) -> tuple[int, int]:
         """The first and the largest number of draws per chain, for draws of this size."""
-        first = self.draws or max(MIN_DRAWS, math.ceil(2.5 * self.target_ess / self.chains))
+        first = self.draws or max(MIN_DRAWS, math.ceil(1.75 * self.target_ess / self.chains))
         room = MAX_VALUES // (self.chains * parameters)
         if first > room:
             raise InputError(
@@ -134,17 +133,16 @@ def warm_up(chains: Chains, iterations: int, bar: tqdm, part: int | None = None)
 
 
 def sample_whitened(
-    target: Target,
+    target: PooledTarget,
     monitor: Monitor,
     settings: Sampling,
     backend: Backend,
     sturdier: Callable[[Any], Target] = lambda target: target,
-    points: int = 1,
 ) -> tuple[Any, Convergence]:
     """Sample with the quickest kernel that mixes; the draws of one that does not are dropped.
 
     First come independent proposals, then jumps with tuned moves, and last, smaller steps on
-    `sturdier(target)`. `points` is the size of the data, which limits how many proposals share a pass.
+    `sturdier(target)`.
     """
     seeds = np.random.SeedSequence(settings.seed).spawn(3)
 
@@ -159,13 +157,11 @@ def sample_whitened(
         chains.kernel = Sweep(target, choose_tuning(tuning, chains.states, rates, terms))
         return chains
 
-    room = POOL_POINTS[backend.vectorise and not backend.in_lockstep] // points
-    width = min(Independent.stride, 2 ** max(room.bit_length() - 1, 0))
     with settings.progress_bar() as bar:
         with contextlib.suppress(MixesPoorly):
-            chains = Chains(Independent(target, 2, width), settings.chains, seeds[0], backend)
+            chains = Chains(Independent(target, 2), settings.chains, seeds[0], backend)
             if (rate := float(warm_up(chains, TRIAL, bar, 1).mean())) >= INDEPENDENT_RATE:
-                chains.kernel = Independent(target, min(math.ceil(1.5 / rate), MAX_TRIES), width)
+                chains.kernel = Independent(target, math.ceil(1.5 / max(rate, 0.1)))
                 return finish(chains, POOR_ESS_PER_DRAW[0])
         with contextlib.suppress(MixesPoorly):
             return finish(tuned(target, Tuning(), WARM_UP, seeds[1]), POOR_ESS_PER_DRAW[1])

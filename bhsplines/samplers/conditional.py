@@ -54,7 +54,7 @@ def sturdier(target: WhitenedRegression) -> WhitenedRegression:
     work = len(_mean_indices(target)) ** 2 * np.prod(target.points.y.shape)
     is_gaussian = not model.student and model.linear_prior.box is None
     return (ConditionalRegression if is_gaussian and 0 < work <= MAX_WORK else WhitenedRegression)(
-        model, target.points, frames
+        model, target.points, frames, target.pooled
     )
 
 

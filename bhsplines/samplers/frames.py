@@ -10,6 +10,7 @@ from jax.scipy.linalg import block_diag
 from bhsplines.arrays import Array, pytree, row
 from bhsplines.likelihoods import Coefficients, Parameters, Points, Regression
 from bhsplines.likelihoods.points import sum_chunks
+from bhsplines.likelihoods.pooled import PooledLikelihood
 from bhsplines.samplers import expansion as ex
 from bhsplines.samplers.linalg import eigh, inverse_cholesky
 from bhsplines.samplers.pilot import (
@@ -57,6 +58,7 @@ class WhitenedRegression:
     model: Regression
     points: Points
     frames: Frames
+    pooled: PooledLikelihood
 
     @property
     def size(self) -> int:
@@ -92,22 +94,30 @@ class WhitenedRegression:
         )
 
     def logdensity(self, position: Position) -> Array:
-        parameters, coefficients, log_jacobians = self.place(position)
-        return (
-            self.model.log_prior(parameters)
-            + self.model.log_likelihood(coefficients, self.points)
-            + log_jacobians.sum()
-        )
+        log_prior, draw = self._log_prior_and_draw(position)
+        return log_prior + self.model.log_likelihood(draw.coefficients, self.points)
 
     def draw(self, position: Position) -> Draw:
         """What is kept of a position."""
-        coefficients, probes = self.place(position)[1], []
+        return self._log_prior_and_draw(position)[1]
+
+    def weigh(self, pool: Position) -> tuple[Array, Draw]:
+        log_priors, draws = jax.vmap(self._log_prior_and_draw)(pool)
+        return log_priors + self.pooled(self.model, draws.coefficients, self.points), draws
+
+    def _log_prior_and_draw(self, position: Position) -> tuple[Array, Draw]:
+        parameters, coefficients, log_jacobians = self.place(position)
+        log_prior = self.model.log_prior(parameters) + log_jacobians.sum()
+        return log_prior, Draw(coefficients, position.log_scale, self._probes(coefficients))
+
+    def _probes(self, coefficients: Coefficients) -> tuple[Array, ...]:
+        probes = []
         for i, term in enumerate(self.model.terms):
             # A lattice in the unit cube whose projection on each axis is an even grid.
             x = np.outer(np.arange(PROBES), (1, 7, 9)[: len(term.basis.shape)]) % PROBES / (PROBES - 1)
-            levels = row(term.axis_levels, position.level[i])
+            levels = row(term.axis_levels, coefficients.level[i])
             probes.append(term.basis.evaluate(coefficients.smooth[i], term.basis.features(x), levels))
-        return Draw(coefficients, position.log_scale, tuple(probes))
+        return tuple(probes)
 
 
 def find_frames(

@@ -4,20 +4,23 @@ Such proposals do not depend on the chain's state, so many are evaluated at once
 choice to accept or reject runs in sequence. It needs no gradient and no tuning, but good frames.
 """
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 
-from bhsplines.arrays import Array, pytree, static
+from bhsplines.arrays import Array, pytree
 from bhsplines.samplers.reversible_jump import Position, draw_global, global_logpdf
 from bhsplines.samplers.sweep import Target
 
-MAX_TRIES = 6
+
+class PooledTarget(Target, Protocol):
+    def weigh(self, pool: Position) -> tuple[Array, Any]:
+        """`logdensity` and `draw` at many positions, stacked along a leading axis."""
 
 
 class IndependentState(NamedTuple):
-    position: Position
+    draw: Any
     log_weight: Array  # log p - log q
 
 
@@ -25,63 +28,78 @@ class IndependentState(NamedTuple):
 class Independent:
     """Independent Metropolis as a kernel for `Chains`. A step gives `stride` draws and acceptance rates."""
 
-    target: Target
+    target: PooledTarget
     tries: int  # proposals for each draw
-    width: int = static(default=32)  # proposals evaluated together; it divides the stride
-    stride: ClassVar[int] = 32
+    stride: ClassVar[int] = 64
 
     def start(self, rng_key: Array) -> IndependentState:
-        """No position yet: the first proposal is accepted."""
-        terms = 0 if self.target.proposal is None else len(self.target.proposal.width)
-        position = Position(jnp.zeros(terms, int), jnp.zeros(terms), jnp.zeros(self.target.size))
-        return IndependentState(position, jnp.array(-jnp.inf))
+        """No draw yet: the first proposal is accepted."""
+        position = Position(jnp.zeros(self._terms, int), jnp.zeros(self._terms), jnp.zeros(self.target.size))
+        shapes = jax.eval_shape(self.target.draw, position)
+        return IndependentState(jax.tree.map(jnp.zeros_like, shapes), jnp.array(-jnp.inf))
 
     def step(self, rng_key: Array, iteration: Array, state: IndependentState) -> tuple[IndependentState, Any]:
-        def fill(i: Array, pool: Any) -> Any:
-            proposed = self._propose(jax.random.fold_in(rng_key, i), len(state.position.level))
-            return jax.tree.map(lambda slots, new: slots.at[:, i].set(new), pool, proposed)
+        slots = jnp.arange(self.stride)
+        pool_of_draw, slot_of_draw = jnp.divmod((slots + 1) * self.tries - 1, self.stride)
 
-        # Slots that are left unused have no weight, and are always rejected.
-        unused = self.start(rng_key), jnp.zeros(())
-        pool = jax.tree.map(lambda a: jnp.broadcast_to(a, (self.stride, MAX_TRIES, *a.shape)), unused)
-        proposals, thresholds = jax.lax.fori_loop(0, self.tries, fill, pool)
-        weights, thresholds = proposals.log_weight.ravel(), thresholds.ravel()
+        def through_pool(i: Array, carry: tuple) -> tuple:
+            state, draws, accepted = carry
+            pool, thresholds = self._propose(jax.random.fold_in(rng_key, i))
+            index = _walk(state.log_weight, pool.log_weight, thresholds)
+            met = jax.tree.map(lambda old, new: jnp.concatenate([old[None], new]), state, pool)
 
-        def choose(current: tuple[Array, Array], i: Array) -> tuple[tuple[Array, Array], Array]:
-            is_accepted = weights[i] - current[1] > thresholds[i]  # False for NaN
-            current = (
-                jnp.where(is_accepted, i + 1, current[0]),
-                jnp.where(is_accepted, weights[i], current[1]),
-            )
-            return current, current[0]
+            def keep(kept: Array, met: Array) -> Array:
+                is_due = jnp.expand_dims(pool_of_draw == i, range(1, kept.ndim))
+                return jnp.where(is_due, met[index[slot_of_draw]], kept)
 
-        slots = jnp.arange(weights.size)
-        index = jax.lax.scan(choose, (jnp.zeros((), slots.dtype), state.log_weight), slots)[1]
-        rates = (index == slots + 1).reshape(self.stride, -1).sum(1) / self.tries
+            state = jax.tree.map(lambda a: a[index[-1]], met)
+            return state, jax.tree.map(keep, draws, met.draw), accepted + (index == slots + 1)
 
-        def pick(old: Array, new: Array) -> Array:
-            candidates = jnp.concatenate([old[None], new.reshape(weights.size, *old.shape)])
-            return candidates[index[MAX_TRIES - 1 :: MAX_TRIES]]
+        blank = jax.tree.map(lambda a: jnp.zeros((self.stride, *a.shape), a.dtype), state.draw)
+        state, draws, accepted = jax.lax.fori_loop(0, self.tries, through_pool, (state, blank, 0.0 * slots))
+        return state, (draws, accepted / self.tries)
 
-        visited = jax.tree.map(pick, state, proposals)
-        return jax.tree.map(lambda a: a[-1], visited), (jax.vmap(self.target.draw)(visited.position), rates)
+    @property
+    def _terms(self) -> int:
+        return 0 if self.target.proposal is None else len(self.target.proposal.width)
 
-    def _propose(self, rng_key: Array, terms: int) -> tuple[IndependentState, Array]:
+    def _propose(self, rng_key: Array) -> tuple[IndependentState, Array]:
         """`stride` proposals, each with the log of a uniform number to judge it by."""
-        z_key, uniform_key = jax.random.split(rng_key)
-        z = jax.random.normal(z_key, (self.stride, self.target.size))
-        uniform = jax.random.uniform(uniform_key, (self.stride, 3 * terms + 1))
+        z, uniform = _random(rng_key, self.stride, self.target.size, 3 * self._terms + 1)
 
-        def one(random: tuple[Array, Array]) -> IndependentState:
-            z, uniform = random
+        def one(z: Array, uniform: Array) -> tuple[Position, Array]:
             level, log_scale, log_q = jnp.zeros(0, int), jnp.zeros(0), -0.5 * z @ z
             if (proposal := self.target.proposal) is not None:
-                level, log_scale = jax.vmap(draw_global)(proposal, uniform.reshape(terms, 3))
+                level, log_scale = jax.vmap(draw_global)(proposal, uniform.reshape(self._terms, 3))
                 log_q += jax.vmap(global_logpdf)(proposal, level, log_scale).sum()
-            position = Position(level, log_scale, z)
-            return IndependentState(position, self.target.logdensity(position) - log_q)
+            return Position(level, log_scale, z), log_q
 
-        passes = self.stride // self.width
-        random = tuple(a.reshape(passes, self.width, a.shape[1]) for a in (z, uniform[:, 1:]))
-        proposed = jax.lax.map(jax.vmap(one), random)
-        return jax.tree.map(lambda a: a.reshape(self.stride, *a.shape[2:]), proposed), jnp.log(uniform[:, 0])
+        pool, log_q = jax.vmap(one)(z, uniform[:, 1:])
+        log_p, draws = self.target.weigh(pool)
+        return IndependentState(draws, log_p - log_q), jnp.log(uniform[:, 0])
+
+
+def _random(rng_key: Array, rows: int, normals: int, uniforms: int) -> tuple[Array, Array]:
+    """Normal and uniform numbers with the resolution of float32, in a quarter of the usual time.
+
+    The normal tails end at 5.3, which no run would reach.
+    """
+    width = jnp.result_type(int).itemsize // 4  # each call of the generator gives 64 bits
+    count = rows * (normals + uniforms)
+    bits = jax.lax.bitcast_convert_type(jax.random.bits(rng_key, (count // width,)), jnp.uint32)
+    uniform = ((bits.reshape(rows, -1) >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
+    z = 2**0.5 * jax.lax.erf_inv(2 * uniform[:, :normals] - 1)
+    return z.astype(float), uniform[:, normals:].astype(float)
+
+
+def _walk(log_weight: Array, log_weights: Array, thresholds: Array) -> Array:
+    """Where the chain is after each proposal: 0 for its old state, i + 1 for proposal i."""
+
+    def choose(current: tuple[Array, Array], offer: tuple) -> tuple[tuple[Array, Array], Array]:
+        *offered, threshold = offer
+        is_accepted = offered[1] - current[1] > threshold  # False for NaN
+        current = jnp.where(is_accepted, offered[0], current[0]), jnp.where(is_accepted, offered[1], current[1])
+        return current, current[0]
+
+    numbers = jnp.arange(1, len(log_weights) + 1, dtype=jnp.int32)
+    return jax.lax.scan(choose, (jnp.int32(0), log_weight), (numbers, log_weights, thresholds))[1]

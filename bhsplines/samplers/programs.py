@@ -34,6 +34,8 @@ _COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
         "xla_backend_optimization_level": 1,
         "xla_llvm_disable_expensive_passes": True,
         "xla_cpu_prefer_vector_width": 512,
+        # YNNPACK's fused sums over short axes are several times slower than XLA's own loops.
+        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
         **({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}),
     },
     # Timing rival kernels is most of a GPU's compilation, and can change the rounding from run to run.
