@@ -1,6 +1,7 @@
 """Helpers that let one piece of array code serve JAX tracers and NumPy arrays alike."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
@@ -27,6 +28,17 @@ def special(*arrays: Any) -> Any:
 def row(table: Array, index: Array) -> Array:
     """`table[index]`, also for a NumPy table and a traced index."""
     return namespace(table, index).asarray(table)[index]
+
+
+def apart(compute: Callable[[], T], finite: Array) -> T:
+    """`compute()`, which XLA may not fuse with what follows; on a CPU such loops often fail to vectorise.
+
+    It stands in a branch that is always taken, on a test of some `finite` traced array.
+    """
+    jitted: Any = jax.jit(compute)
+    return jax.lax.cond(
+        jnp.isnan(finite.ravel()[0]), lambda: jax.tree.map(jnp.zeros_like, jitted.eval_shape()), jitted
+    )
 
 
 def static(**kwargs: Any) -> Any:

@@ -6,7 +6,8 @@ into a sum over the nodes.
 """
 
 import functools
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +18,7 @@ from bhsplines.bases.splines import SplineBasis, bspline_basis, local_basis
 
 ORDER = 4
 CELLS_PER_INTERVAL = 3  # of the finest level; a spline whose level divides the cells is reproduced exactly
-POINTS_PER_NODE = 3  # with fewer, the points themselves are about as cheap
+POINTS_PER_NODE = 4  # with fewer, the points themselves are about as cheap
 
 
 class FineGrid(NamedTuple):
@@ -50,7 +51,7 @@ class FineGrid(NamedTuple):
             for i, w in enumerate(weights)
         )
 
-    def lump(self, weights: Array, x: Array) -> Array:
+    def lump(self, x: Array, weights: Array) -> Array:
         """Move (quantities, points) weights at `x` (d, points) to the nodes: (quantities, *nodes)."""
         *first, last = (bspline_basis(u, cells, order=ORDER) for u, cells in zip(x, self.cells, strict=True))
         for basis in first:
@@ -59,6 +60,16 @@ class FineGrid(NamedTuple):
         for cells in self.cells:
             lumped = jnp.tensordot(lumped, _axis(cells)[1], (1, 0))
         return lumped
+
+    def sums(self, basis: Any, weight: Array, others: Array, levels: Array) -> tuple[Array, Array]:
+        """A `SplineBasis`'s Gram matrix under the lumped `weight`, and its sums with the lumped `others`."""
+        d, size = len(self.cells), math.prod(basis.shape)
+        for axis, (nodes, count) in enumerate(zip(self.nodes, basis.shape, strict=True)):
+            factor = bspline_basis(nodes, levels[axis], order=basis.order, clamped=basis.clamped, size=count)
+            weight = jnp.einsum("n...,ni,nj->...ij", weight, factor, factor)
+            others = jnp.tensordot(others, factor, (1, 0))
+        gram = weight.transpose(*range(0, 2 * d, 2), *range(1, 2 * d, 2))
+        return gram.reshape(size, size), others.reshape(-1, size)
 
 
 @functools.lru_cache(maxsize=16)

@@ -38,7 +38,8 @@ def compress(rows: Points, cells: int, smooth_mean: bool = False) -> Compressed 
     """
     n, p = len(rows.count), len(rows.mean_linear)
     per_point = 10 + 10 * len(rows.features)  # rough costs of one evaluation, in multiply-adds
-    budget = int(0.6 * bucket(n) * (per_point + p + 2) / (per_point + (p + 2) * (p + 1 + smooth_mean)))
+    per_square = (p + 2) ** 2 if smooth_mean else (p + 2) * (p + 1) // 2
+    budget = int(0.6 * bucket(n) * (per_point + p + 2) / (per_point + per_square))
     if budget < bucket(1):
         return None
     nodes = 4 if n <= FEW_ROWS else 8

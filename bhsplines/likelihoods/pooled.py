@@ -1,14 +1,12 @@
 """A regression's log-likelihood for a whole pool of coefficients at once, by the quickest route."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bhsplines.arrays import Array, pytree, row, static
+from bhsplines.arrays import Array, apart, pytree, row, static
 from bhsplines.bases.fine_grid import FineGrid
 from bhsplines.likelihoods.points import Points, sum_chunks
 from bhsplines.likelihoods.regression import Coefficients, Regression
@@ -55,7 +53,7 @@ class PooledLikelihood:
                 first, second = np.triu_indices(len(signed))
                 return (signed[first] * signed[second]) @ moments, eta, log_df[None]
 
-            found = _apart(lambda: jax.vmap(predictors)(pool), points)
+            found = apart(lambda: jax.vmap(predictors)(pool), points.count)
             return model.point_logpdf(*found, points.count[None]).sum(1)
 
         return sum_chunks(sums, (points, self.moments), self.chunk)
@@ -76,19 +74,8 @@ class PooledLikelihood:
             return sides[0], sides[1]
 
         def sums(points: Points) -> Array:
-            mean, eta = _apart(lambda: predictors(points), points)
+            mean, eta = apart(lambda: predictors(points), points.count)
             square = points.weight.T * (points.y.T - mean) ** 2
             return model.point_logpdf(square, eta, pool.linear[None, :, -1], points.count[:, None]).sum(0)
 
         return sum_chunks(sums, points, self.chunk)
-
-
-def _apart(compute: Callable[[], Any], points: Points) -> Any:
-    """`compute()`, in a branch that is always taken.
-
-    That stops XLA from fusing look-ups with the exponential after them, which it then fails to vectorise.
-    """
-    compute = jax.jit(compute)
-    return jax.lax.cond(
-        jnp.isnan(points.count[0]), lambda: jax.tree.map(jnp.zeros_like, compute.eval_shape()), compute
-    )

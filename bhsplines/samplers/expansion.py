@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bhsplines.arrays import Array, row
+from bhsplines.arrays import Array, apart, row
 from bhsplines.likelihoods import Points, Regression
 
 MEAN, SIGMA, DF = range(3)
@@ -98,13 +98,6 @@ def linear_designs(model: Regression, points: Points) -> list[Array]:
     return [points.mean_linear, points.sigma_linear[:, None], ones][: 2 + model.student]
 
 
-def term_design(model: Regression, term: int, level: Array, points: Points) -> Array:
-    """One term's basis at the points, times its multiplier: (coefficients, points)."""
-    design = model.terms[term].basis.design(points.features[term], row(model.terms[term].axis_levels, level))
-    by = points.by[term]
-    return design if by is None else design * by[None]
-
-
 def reach(model: Regression, term: int, points: Points) -> Array:
     """How much of a term's value at a point enters each row's predictor: (rows or 1, points)."""
     ones = jnp.ones((1, len(points.count)))
@@ -114,9 +107,10 @@ def reach(model: Regression, term: int, points: Points) -> Array:
 def designs(model: Regression, level: Array, points: Points) -> list[Array]:
     """Per side, the design of its linear and then its smooth coefficients."""
     sides = [[design] for design in linear_designs(model, points)]
-    for i in range(len(model.terms)):
-        blocks = sides[side_of(model, i)]
-        block = term_design(model, i, level[i], points)[:, None] * reach(model, i, points)[None]
+    for i, (term, by) in enumerate(zip(model.terms, points.by, strict=True)):
+        blocks, levels = sides[side_of(model, i)], row(term.axis_levels, level[i])
+        design = apart(functools.partial(term.basis.design, points.features[i], levels), points.count)
+        block = design[:, None] * (reach(model, i, points) * (1.0 if by is None else by[None]))[None]
         blocks.append(jnp.broadcast_to(block, (len(block), *blocks[0].shape[1:])))
     return [jnp.concatenate(blocks) for blocks in sides]
 

@@ -1,5 +1,7 @@
 """A regression's posterior in whitened coordinates, and how its frames are found."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -8,9 +10,11 @@ import numpy as np
 from jax.scipy.linalg import block_diag
 
 from bhsplines.arrays import Array, pytree, row
+from bhsplines.bases.fine_grid import FineGrid
 from bhsplines.likelihoods import Coefficients, Parameters, Points, Regression
 from bhsplines.likelihoods.points import sum_chunks
 from bhsplines.likelihoods.pooled import PooledLikelihood
+from bhsplines.priors import Term
 from bhsplines.samplers import expansion as ex
 from bhsplines.samplers.linalg import eigh, inverse_cholesky
 from bhsplines.samplers.pilot import (
@@ -216,19 +220,37 @@ def _frames_of_term(
     )
     at_pilot = to_whitened @ (cross @ value)
 
-    def at_level(level: Array) -> tuple[TermFrame, Array]:
-        def sums(chunk: tuple) -> tuple[Array, Array, Array]:
-            points, weight, score, cross = chunk
-            design = ex.term_design(model, index, level, points)
-            return (design * weight[None]) @ design.T, design @ score, cross @ design.T
+    sums = _sums_by_level(model.terms[index], points.features[index], points.by[index], weight, score, cross)
 
-        gram, pull, coupled = sum_chunks(sums, (points, weight, score, cross))
+    def at_level(level: Array) -> tuple[TermFrame, Array]:
+        gram, projected = sums(row(model.terms[index].axis_levels, level))
+        pull, coupled = projected[0], projected[1:]
         coupled = to_whitened @ coupled
         gram, pull = gram - coupled.T @ coupled, pull - (linear_score + at_pilot) @ coupled
         return term_frame(model.terms[index], level, gram, pull), coupled
 
     frames, coupled = jax.lax.map(at_level, jnp.arange(len(model.terms[index].axis_levels)))
     return frames, coupled, at_pilot
+
+
+def _sums_by_level(
+    term: Term, features: Array, by: Array | None, weight: Array, score: Array, cross: Array
+) -> Callable[[Array], tuple[Array, Array]]:
+    """A function from levels to the basis's Gram matrix under `weight`, and its sums with `score` and `cross`."""
+    by = jnp.ones_like(weight) if by is None else by
+    arrays = features, jnp.vstack([weight * by, score, cross]) * by[None]
+    if (grid := FineGrid.under(term.basis, len(weight))) is not None:  # then the points are read only once
+        lumped = sum_chunks(lambda chunk: grid.lump(*chunk), arrays)
+        if len(grid.cells) > 1:
+            return functools.partial(grid.sums, term.basis, lumped[0], lumped[1:])
+        arrays = grid.nodes[0][None], lumped
+
+    def over_points(levels: Array, chunk: tuple[Array, Array]) -> tuple[Array, Array]:
+        design, weights = term.basis.design(chunk[0], levels), chunk[1]
+        sums = jnp.concatenate([design * weights[:1], weights[1:]]) @ design.T
+        return sums[: len(design)], sums[len(design) :]
+
+    return lambda levels: sum_chunks(functools.partial(over_points, levels), arrays)
 
 
 def _inverse_root(precision: Array) -> Array:

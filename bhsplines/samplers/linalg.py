@@ -4,15 +4,20 @@ On a CPU, jaxlib spreads a batch of factorisations over its thread pool and wait
 that same pool, so two such batches at once can deadlock. There these run one matrix at a time.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import solve_triangular
 
 from bhsplines.arrays import Array
+
+SMALL = 48  # below this size, padding costs less than sorting it out
+SHARES = np.array([0.2, 0.35, 0.5, 0.7, 1.0])  # of the padded size, at which factorisations are compiled
 
 
 def one_at_a_time_on_cpu(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -25,6 +30,25 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
     """The eigenvalues and eigenvectors of a symmetric matrix."""
     values, vectors = jnp.linalg.eigh(matrix)
     return values, vectors
+
+
+def padded_eigh(matrix: Array, factor: Array) -> tuple[Array, Array]:
+    """`eigh(factor' matrix factor)`, at the cost of the columns of `factor` that are not zero."""
+    size = len(matrix)
+    if size < SMALL:
+        return eigh(factor.T @ matrix @ factor)
+    is_used = jnp.any(factor != 0, axis=0)
+    order = jnp.argsort(~is_used, stable=True)
+
+    def leading(count: int) -> tuple[Array, Array]:
+        columns = factor[:, order[:count]]
+        values, vectors = eigh(columns.T @ matrix @ columns)
+        return jnp.pad(values, (0, size - count)), jnp.eye(size).at[:count, :count].set(vectors)
+
+    counts = np.ceil(size * SHARES).astype(int)
+    branches = [functools.partial(leading, count) for count in counts]
+    values, vectors = jax.lax.switch(jnp.sum(is_used.sum() > counts), branches)
+    return values, vectors[jnp.argsort(order)]
 
 
 @one_at_a_time_on_cpu

@@ -11,7 +11,7 @@ import optax
 from bhsplines.arrays import Array
 from bhsplines.priors import Term
 from bhsplines.priors.laws import LOG_2PI
-from bhsplines.samplers.linalg import eigh
+from bhsplines.samplers.linalg import eigh, padded_eigh
 
 SCALE_CELLS = 64
 SCALE_RANGE = (-6.0, 3.0)  # about the pilot's log-scale; the end cells cover the rest
@@ -61,7 +61,7 @@ class TermFrame(NamedTuple):
 def term_frame(term: Term, level: Array, gram: Array, score: Array) -> TermFrame:
     """The frame at one level, for a log-likelihood score @ c - c @ gram @ c / 2 in the coefficients c."""
     jacobian = jax.jacfwd(term.coefficients)(jnp.zeros(term.size), level)
-    curvature, vectors = eigh(jacobian.T @ gram @ jacobian)
+    curvature, vectors = padded_eigh(gram, jacobian)
     frame = TermFrame(vectors, jnp.abs(curvature), score @ jacobian @ vectors, jnp.zeros(()))
 
     def logdensity(v: Array) -> Array:
