@@ -19,7 +19,6 @@ from bhsplines.samplers import Backend, Chains, Sweep, Tuning, diagnose
 from bhsplines.samplers.chains import join
 from bhsplines.samplers.independent import Independent, PooledTarget
 from bhsplines.samplers.sweep import Target, choose_tuning
-from bhsplines.threads import in_threads
 
 MAX_CHAINS = 4096
 MAX_VALUES = 250_000_000  # chains x draws x parameters: 2 GB of draws
@@ -116,8 +115,7 @@ def sample_until_converged(
 def _diagnose(backend: Backend | None, is_first: bool, draws: np.ndarray) -> Any:
     if backend and backend.in_lockstep and is_first:  # a batch's first draws all have one shape
         return backend.call(diagnose, draws)
-    threads = min(backend.threads if backend and not backend.in_lockstep else 1, draws.shape[2], 4)
-    return np.concatenate(in_threads(diagnose, np.array_split(draws, threads, axis=2), threads), axis=1)
+    return diagnose(draws, min(backend.threads, 4) if backend and not backend.in_lockstep else 1)
 
 
 def advance(chains: Chains, iterations: int, bar: tqdm, stage: str, part: int | None = None) -> Any:
@@ -137,18 +135,25 @@ def sample_whitened(
     monitor: Monitor,
     settings: Sampling,
     backend: Backend,
-    sturdier: Callable[[Any], Target] = lambda target: target,
+    sturdier: Callable[[Any], PooledTarget] = lambda target: target,
 ) -> tuple[Any, Convergence]:
     """Sample with the quickest kernel that mixes; the draws of one that does not are dropped.
 
-    First come independent proposals, then jumps with tuned moves, and last, smaller steps on
-    `sturdier(target)`.
+    First come independent proposals, then jumps with tuned moves. Then both are tried on
+    `sturdier(target)`, the moves with smaller steps.
     """
-    seeds = np.random.SeedSequence(settings.seed).spawn(3)
+    seeds = np.random.SeedSequence(settings.seed).spawn(4)
 
     def finish(chains: Chains, poor: float) -> tuple[Any, Convergence]:
         run = functools.partial(advance, chains, bar=bar, stage="sampling", part=0)
         return sample_until_converged(run, monitor, settings, target.size, poor, backend)
+
+    def independent(target: PooledTarget, seed: np.random.SeedSequence) -> Chains:
+        chains = Chains(Independent(target, 1), settings.chains, seed, backend)
+        if (rate := float(warm_up(chains, TRIAL, bar, 1).mean())) < INDEPENDENT_RATE:
+            raise MixesPoorly
+        chains.kernel = Independent(target, math.ceil(1.5 / max(rate, 0.1)))
+        return chains
 
     def tuned(target: Target, tuning: Tuning, length: int, seed: np.random.SeedSequence) -> Chains:
         chains = Chains(Sweep(target, tuning), settings.chains, seed, backend)
@@ -159,13 +164,13 @@ def sample_whitened(
 
     with settings.progress_bar() as bar:
         with contextlib.suppress(MixesPoorly):
-            chains = Chains(Independent(target, 2), settings.chains, seeds[0], backend)
-            if (rate := float(warm_up(chains, TRIAL, bar, 1).mean())) >= INDEPENDENT_RATE:
-                chains.kernel = Independent(target, math.ceil(1.5 / max(rate, 0.1)))
-                return finish(chains, POOR_ESS_PER_DRAW[0])
+            return finish(independent(target, seeds[0]), POOR_ESS_PER_DRAW[0])
         with contextlib.suppress(MixesPoorly):
             return finish(tuned(target, Tuning(), WARM_UP, seeds[1]), POOR_ESS_PER_DRAW[1])
-        return finish(tuned(sturdier(target), CAREFUL, LONG_WARM_UP, seeds[2]), 0.0)
+        target = sturdier(target)
+        with contextlib.suppress(MixesPoorly):
+            return finish(independent(target, seeds[3]), POOR_ESS_PER_DRAW[1])
+        return finish(tuned(target, CAREFUL, LONG_WARM_UP, seeds[2]), 0.0)
 
 
 def warn_unless_converged(convergence: Convergence, settings: Sampling) -> None:

@@ -77,10 +77,10 @@ class Backend:
         tree = jax.tree.map(self._array, tree)
         if self.in_lockstep:
             return tree
+        leaves, structure = jax.tree.flatten(tree)
         with self.scope():
-            return jax.tree.map(
-                lambda a: a if isinstance(a, jax.Array) else jax.device_put(a, self.device), tree
-            )
+            moved = iter(jax.device_put([a for a in leaves if not isinstance(a, jax.Array)], self.device))
+        return structure.unflatten(a if isinstance(a, jax.Array) else next(moved) for a in leaves)
 
     def call(self, fn: Callable, *args: Any, over_chains: bool = False) -> Any:
         """`fn(*args)`, compiled once for each function and set of shapes."""

@@ -7,12 +7,12 @@ so this target follows it. That equals integrating the mean out, for one factori
 
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
 
 from bhsplines.arrays import Array, pytree
 from bhsplines.likelihoods import Coefficients, Parameters
 from bhsplines.samplers import expansion as ex
 from bhsplines.samplers.frames import WhitenedRegression
+from bhsplines.samplers.linalg import inverse_cholesky
 from bhsplines.samplers.pilot import coefficient_jacobian, prior_precision, split
 from bhsplines.samplers.reversible_jump import Position, widened
 
@@ -35,14 +35,12 @@ class ConditionalRegression(WhitenedRegression):
         precision += prior_precision(model, parameters)[np.ix_(own, own)]
         prior_pull = (model.linear_prior.target @ model.linear_prior.root)[: len(points.mean_linear)]
         pull = (ex.project(design, weight * points.y) @ jacobian).at[: len(prior_pull)].add(prior_pull)
-        root = jnp.linalg.cholesky(precision)
-        mean = solve_triangular(
-            root, solve_triangular(root, pull, lower=True) + position.z[own], lower=True, trans=1
-        )
+        root = inverse_cholesky(precision)
+        mean = (root @ pull + position.z[own]) @ root
 
         flat = jnp.concatenate([parameters.linear, *parameters.smooth]).at[own].set(mean)
         parameters = Parameters(*split(model, flat), position.level, position.log_scale)
-        log_jacobians = jnp.append(log_jacobians[model.mean_terms :], -jnp.log(jnp.diag(root)).sum())
+        log_jacobians = jnp.append(log_jacobians[model.mean_terms :], jnp.log(jnp.diag(root)).sum())
         return parameters, model.coefficients(parameters), log_jacobians
 
 

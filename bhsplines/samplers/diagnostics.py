@@ -12,13 +12,24 @@ import scipy.fft
 from scipy.special import ndtri
 
 from bhsplines.arrays import Array, namespace
+from bhsplines.threads import in_threads
+
+CACHED_VALUES = 16_000  # NumPy is twice as fast on pieces of about this size
 
 
-def diagnose(draws: Array) -> tuple[Array, Array]:
+def diagnose(draws: Array, threads: int = 1) -> tuple[Array, Array]:
     """The bulk ESS and rank-normalised split R-hat of each column of (chain, draw, quantity) draws.
 
     A quantity that never varies has nothing to mix: its ESS is the number of draws and its R-hat 1.
     """
+    if namespace(draws) is not np or (pieces := min(-(-draws.size // CACHED_VALUES), draws.shape[2])) < 2:
+        return _diagnose(draws)
+    parts = in_threads(_diagnose, np.array_split(draws, pieces, axis=2), threads)
+    ess, r_hat = np.concatenate(parts, axis=1)
+    return ess, r_hat
+
+
+def _diagnose(draws: Array) -> tuple[Array, Array]:
     xp, (chains, length, quantities) = namespace(draws), draws.shape
     half = length // 2
     if half < 2:

@@ -51,7 +51,16 @@ def padded_eigh(matrix: Array, factor: Array) -> tuple[Array, Array]:
     return values, vectors[jnp.argsort(order)]
 
 
-@one_at_a_time_on_cpu
+@jax.custom_jvp
 def inverse_cholesky(matrix: Array) -> Array:
     """The inverse of the lower-triangular L with L L' = matrix."""
-    return solve_triangular(jnp.linalg.cholesky(matrix), jnp.eye(len(matrix)), lower=True)
+    return one_at_a_time_on_cpu(
+        lambda matrix: solve_triangular(jnp.linalg.cholesky(matrix), jnp.eye(len(matrix)), lower=True)
+    )(matrix)
+
+
+@inverse_cholesky.defjvp
+def _inverse_cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    inverse = inverse_cholesky(*primals)
+    halved_diagonal = np.tri(len(inverse)) - np.eye(len(inverse)) / 2
+    return inverse, -(halved_diagonal * (inverse @ tangents[0] @ inverse.T)) @ inverse
