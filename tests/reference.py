@@ -34,6 +34,31 @@ def cosine_features(x, level, decay=1.0, centre_on=None):
     return (at(x) - at(fine if centre_on is None else centre_on).mean(0)) / np.sqrt(at(fine).var(0).sum())
 
 
+def default_prior(cap):
+    """docs/priors.md's mixture: for each part, its level, its probability, and its features as a function."""
+    fine = (np.arange(2000) + 0.5) / 2000
+
+    def standardised(level, coefficients):
+        on_grid = splines(fine, level, clamped=False) @ coefficients
+        size = np.sqrt(on_grid.var(0).sum()) or 1.0
+        return lambda x: (splines(x, level, clamped=False) @ coefficients - on_grid.mean(0)) / size
+
+    even = 0.4 * special.softmax(-0.1 * np.arange(cap))
+    parts = [(k, even[k - 1], functools.partial(cosine_features, level=k)) for k in range(1, cap + 1)]
+    parts += [(1, 0.15, standardised(1, np.zeros((4, 1)))), (1, 0.2, standardised(1, np.c_[0.0:4]))]
+    j = np.arange(1, 27)
+    cosines, sines = (
+        np.cos(np.pi * np.outer(np.arange(27) + 0.5, j) / 27),
+        np.sin(np.pi * np.outer(j, j) / 27),
+    )
+    for share, centres, decay, height, width, power in ((0.1, 7, 1.5, 300, 1, 1), (0.06, 9, 1, 100, 2, 3)):
+        for centre in np.linspace(0, 24, centres):
+            scale = np.sqrt(1 + height**2 * (1 + ((j - 1.5 - centre) / width) ** 2) ** -power)
+            parts.append((24, share / centres, standardised(24, cosines / j**decay @ sines * scale)))
+    total = sum(part[1] for part in parts)
+    return [(level, share / total, features) for level, share, features in parts]
+
+
 def half_cauchy_of_log(log_s, scale):
     return stats.halfcauchy.logpdf(np.exp(log_s), scale=scale) + log_s
 

@@ -4,9 +4,12 @@ import pytest
 from scipy import stats
 
 import bhsplines as bh
+from bhsplines.bases import SplineBasis, fine_grid
+from bhsplines.bases.fine_grid import FineGrid
 from bhsplines.inputs import Design
 from bhsplines.likelihoods import Coefficients, Parameters, compress
 from bhsplines.likelihoods.points import bucket, pad
+from bhsplines.likelihoods.pooled import PooledLikelihood
 from bhsplines.models import posterior
 from bhsplines.models.problem import Problem
 
@@ -55,6 +58,58 @@ def test_compressed_points_have_the_rows_likelihood(formula, sigma, is_exact):
             problem.model.log_likelihood(coefficients, p) for p in (problem.rows, pad(compressed.points))
         )
         assert short == pytest.approx(exact, abs=1e-7 if is_exact else 0.01)
+
+
+@pytest.mark.parametrize(
+    ("formula", "sigma", "errors", "route"),
+    [
+        ("y ~ x + z", "s(x)", "normal", "moments"),
+        ("y ~ z + s(x)", "s(x) + g", "normal", "points"),
+        ("y ~ x", "te(x, z) + s(w)", "normal", "points"),
+        ("y ~ s(z) + x", "s(x, by=g) + s(z)", "normal", "grids"),
+        ("y ~ x", "s(x) + z", "student", "grids"),
+    ],
+)
+def test_a_pool_has_the_likelihoods_of_its_members(formula, sigma, errors, route, x64):
+    problem = problem_of(formula, sigma, rows=6000, errors=errors)
+    compressed = None if problem.student else compress(problem.rows, 32, problem.mean_terms > 0)
+    model, points = problem.model, pad(compressed.points if compressed else problem.rows)
+    pooled = PooledLikelihood.plan(model, points, 1, "cpu")
+    assert route == ("grids" if pooled.grids else "points" if pooled.moments is None else "moments")
+    members = [random_coefficients(model, level, 0.1) for level in (0, 9, 17, 22, 30)]
+    pool = jax.tree.map(lambda *parts: np.array(parts), *members)
+    np.testing.assert_allclose(
+        jax.jit(PooledLikelihood.__call__)(pooled, model, pool, points),
+        [model.log_likelihood(one, points) for one in members],
+        rtol=0,
+        atol=0.01 if route == "grids" else 1e-7,
+    )
+
+
+@pytest.mark.parametrize("shape", [(12,), (9, 7), (6, 5, 7)])
+def test_sums_over_a_fine_grid_are_those_over_the_points(shape, x64):
+    basis, x, weights = (
+        SplineBasis(shape, clamped=False),
+        RNG.random((len(shape), 4000)),
+        RNG.random((3, 4000)),
+    )
+    grid, levels = FineGrid.under(basis, 4000), np.array(shape) - 4
+    lumped, design = grid.lump(x, weights), basis.design(x, levels)
+    gram, others = grid.sums(basis, lumped[0], lumped[1:], levels)
+    for found, exact in ((gram, design * weights[0] @ design.T), (others, weights[1:] @ design.T)):
+        np.testing.assert_allclose(found, exact, atol=0.003 * exact.max())
+
+
+def test_a_coarse_grid_is_refuted_by_the_rows_and_refined(monkeypatch):
+    errors, measure = [], posterior.shortcut_error
+    monkeypatch.setattr(fine_grid, "CELLS_PER_INTERVAL", 1)
+    monkeypatch.setattr(
+        posterior, "shortcut_error", lambda *args: errors.append(measure(*args)) or errors[-1]
+    )
+    data = {name: DATA[name][:4000] for name in "xz"}
+    data["y"] = np.exp(np.sin(14 * data["x"])) * np.random.default_rng(0).standard_normal(4000)
+    assert bh.regress("y ~ 1", data, sigma="s(x, max_level=9) + z").converged
+    assert errors[0] > posterior.TOLERANCE >= errors[-1]
 
 
 def test_two_continuous_covariates_need_the_rows():

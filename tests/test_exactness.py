@@ -7,17 +7,27 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import bhsplines as bh
 from bhsplines.arrays import pytree
 from bhsplines.likelihoods import Points, Regression
+from bhsplines.likelihoods.pooled import PooledLikelihood
 from bhsplines.models import posterior, sampling
 from bhsplines.models.sampling import Sampling, sample_whitened
 from bhsplines.priors import FlooredExp, LinearPrior
 from bhsplines.samplers import Backend, WhitenedRegression, find_frames
 from bhsplines.samplers.conditional import ConditionalRegression
-from tests.reference import GRID, cosine_features, half_cauchy_of_log, integrate_mean, solve, worst_error
+from tests.reference import (
+    GRID,
+    Answer,
+    cosine_features,
+    default_prior,
+    half_cauchy_of_log,
+    integrate_mean,
+    solve,
+    worst_error,
+)
 
 LIMIT = 4.0  # Monte Carlo standard errors
 N, PARTLY = 60, 0.3
@@ -95,6 +105,36 @@ def test_two_terms(each_kernel):
     assert error(fit("y ~ a", "s(a) + s(b)", 3), normal_answer("ab", 3), 3) < LIMIT
 
 
+@functools.cache
+def default_prior_answer():
+    """The prior's own draws, weighted by their likelihood: feasible for the few rows here."""
+    rng, y = np.random.default_rng(0), DATA.y.to_numpy()
+    x, parts = np.concatenate([A, NEW.a]), default_prior(24)
+    log_w, quantities = [], []
+    for _, share, features in parts:
+        functions, size = features(x), int(300_000 * share)
+        intercept, s = rng.normal(-0.2, 0.3, size), np.abs(0.5 * rng.standard_cauchy(size))
+        values = s[:, None] * (rng.standard_normal((size, functions.shape[1])) @ functions.T)
+        values = (np.log(residual_sd(y)) + intercept[:, None] + values).clip(-8, 8)
+        log_likelihood, beta = integrate_mean(LINEAR, y, np.exp(values[:, :N]), 3.0, rng)
+        ratio = stats.norm.logpdf(intercept, 0, 10) - stats.norm.logpdf(intercept, -0.2, 0.3)
+        log_w.append(log_likelihood + ratio + np.log(share / size))
+        quantities.append(np.column_stack([beta, values[:, N:], np.log(s)]))
+    level = np.repeat([part[0] for part in parts], list(map(len, log_w)))
+    w, quantities = special.softmax(np.concatenate(log_w)), np.concatenate(quantities)
+    mean = w @ quantities
+    return Answer(np.bincount(level - 1, w), mean, np.sqrt(w @ (quantities - mean) ** 2), 1 / (w @ w))
+
+
+def test_the_default_prior_with_its_shapes(each_kernel):
+    options = {"bounds": {"a": (0, 1)}, "beta_prior": bh.Normal(0, 3), "draws": 5000}
+    result = bh.regress("y ~ a", DATA, sigma="s(a, max_level=24)", **options)
+    assert default_prior_answer().ess > 1000 and error(result, default_prior_answer(), 24) < LIMIT
+    even = bh.AdaptiveSpline(shapes=False)
+    result = bh.regress("y ~ a", DATA, sigma="s(a, max_level=24)", prior=even, **options)
+    assert error(result, default_prior_answer(), 24) > 2 * LIMIT
+
+
 @pytest.mark.filterwarnings("ignore::bhsplines.ConvergenceWarning")
 def test_a_dropped_jacobian_is_caught(each_kernel, monkeypatch):
     @pytree
@@ -109,9 +149,9 @@ def test_a_dropped_jacobian_is_caught(each_kernel, monkeypatch):
 @pytest.mark.filterwarnings("ignore::bhsplines.ConvergenceWarning")
 @pytest.mark.parametrize(("columns", "sigma", "cap"), [("a", "s(a)", 5), ("ab", "s(a) + s(b)", 3)])
 def test_a_dropped_proposal_ratio_is_caught(each_kernel, monkeypatch, columns, sigma, cap):
-    def flat_ratio(model, points, frames):
+    def flat_ratio(model, points, frames, pooled):
         proposal = frames.proposal._replace(log_prob=np.zeros(frames.proposal.log_prob.shape))
-        return WhitenedRegression(model, points, frames._replace(proposal=proposal))
+        return WhitenedRegression(model, points, frames._replace(proposal=proposal), pooled)
 
     monkeypatch.setattr(posterior, "WhitenedRegression", flat_ratio)
     assert error(fit("y ~ a", sigma, cap), normal_answer(columns, cap), cap) > 2 * LIMIT
@@ -181,7 +221,7 @@ def test_with_no_data_the_sampler_returns_the_prior(each_kernel):
     frames, _ = backend.call(find_frames, model, points, np.zeros(3, int))
     monitor = lambda draw: {"level": draw.coefficients.level}  # noqa: E731
     draw, _ = sample_whitened(
-        WhitenedRegression(model, points, frames), monitor, Sampling(draws=4000), backend
+        WhitenedRegression(model, points, frames, PooledLikelihood(4)), monitor, Sampling(draws=4000), backend
     )
 
     def assert_same_law(sampled, exact):

@@ -3,7 +3,7 @@ import pytest
 from scipy import integrate, stats
 
 import bhsplines as bh
-from tests.reference import cosine_features
+from tests.reference import cosine_features, default_prior
 
 K = np.arange(1, 13)
 
@@ -44,6 +44,19 @@ def test_the_adaptive_term_follows_its_formula():
             features(term, level - 1, x[:, None])[1 : level + 3].T, cosine_features(x, level), atol=1e-5
         )
     np.testing.assert_allclose(np.diff(term.log_level_prior), -0.1)
+
+
+def test_the_shapes_follow_their_formula():
+    x, term = np.linspace(0, 1, 9), bh.AdaptiveSpline().term((24,))
+    parts = default_prior(24)
+    parts = parts[26:] + parts[24:26] + parts[:24]
+    np.testing.assert_allclose(np.exp(term.log_level_prior), [part[1] for part in parts])
+    for i, (level, _, expected) in enumerate(parts):
+        ours = features(term, i, x[:, None])
+        assert term.axis_levels[i] == level
+        np.testing.assert_allclose(ours.T @ ours, expected(x) @ expected(x).T, atol=1e-3)
+    for row, neighbours in enumerate(term.neighbours()):
+        assert all(row in term.neighbours()[other] for other in neighbours)
 
 
 @pytest.mark.parametrize(("caps", "periodic"), [((3, 4), False), ((2, 1, 2), False), ((9,), True)])

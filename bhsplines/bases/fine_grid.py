@@ -31,7 +31,9 @@ class FineGrid(NamedTuple):
         """The grid for a basis at this many points, or None where it has no use."""
         if not isinstance(basis, SplineBasis) or basis.order < ORDER:
             return None
-        cells = tuple(refinement * CELLS_PER_INTERVAL * max(size + 1 - basis.order, 4) for size in basis.shape)
+        cells = tuple(
+            refinement * CELLS_PER_INTERVAL * max(size + 1 - basis.order, 4) for size in basis.shape
+        )
         return cls(cells) if points >= POINTS_PER_NODE * max(cells) else None
 
     @property

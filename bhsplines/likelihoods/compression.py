@@ -49,14 +49,20 @@ def compress(rows: Points, cells: int, smooth_mean: bool = False) -> Compressed 
     best = None if ties is None else (ties, None)
     size = budget if ties is None else int(ties.max()) + 1
     if covariates and size > cells * nodes:
-        x = max(covariates, key=lambda column: len(np.unique(column[:65_536]))) if len(covariates) > 1 else covariates[0]
+        x = (
+            max(covariates, key=lambda column: len(np.unique(column[:65_536])))
+            if len(covariates) > 1
+            else covariates[0]
+        )
         cell = np.minimum((x * cells).astype(np.int64), cells - 1)
         rest = [column for column in covariates if column is not x and not np.array_equal(column, x)]
         groups = _group([cell, *rest, *others], n, size // nodes)
         best = best if groups is None else (groups, x)
     if best is None:
         return None
-    return Compressed(_summarise(rows, *best, cells, 1 if best[1] is None else nodes, smooth_mean), is_exact=best[1] is None)
+    return Compressed(
+        _summarise(rows, *best, cells, 1 if best[1] is None else nodes, smooth_mean), is_exact=best[1] is None
+    )
 
 
 def _group(columns: list[np.ndarray], n: int, limit: int) -> np.ndarray | None:
@@ -101,7 +107,9 @@ def _summarise(
         z[1 : width - smooth_mean] = rows.mean_linear[:, 0].take(index, axis=1)
         share = np.ones((1, len(index)))
         if x is not None and cell is not None:
-            share = to_lagrange.T @ chebyshev.chebvander(2 * (x[index] * cells - cell[group]) - 1, nodes - 1).T
+            share = (
+                to_lagrange.T @ chebyshev.chebvander(2 * (x[index] * cells - cell[group]) - 1, nodes - 1).T
+            )
         present = slice(group[0], group[-1] + 1)
         starts = np.maximum((ends - sizes)[present] - block, 0)
         count[present] += np.add.reduceat(share, starts, axis=1).T

@@ -63,7 +63,9 @@ class PooledLikelihood:
         p, q, fitted = len(points.mean_linear), len(points.sigma_linear), []
         for i, (term, grid) in enumerate(zip(model.terms, self.grids, strict=True)):
             levels, nodes = row(term.axis_levels, pool.level[:, i]), grid.nodes[0][None]
-            fitted.append(grid.fit(jax.vmap(term.basis.evaluate, (0, None, 0))(pool.smooth[i], nodes, levels).T))
+            fitted.append(
+                grid.fit(jax.vmap(term.basis.evaluate, (0, None, 0))(pool.smooth[i], nodes, levels).T)
+            )
 
         def predictors(points: Points) -> tuple[Array, Array]:
             sides = [points.mean_linear[:, 0].T @ pool.linear[:, :p].T]

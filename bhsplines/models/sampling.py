@@ -28,6 +28,7 @@ WARM_UP = 60
 LONG_WARM_UP = 400
 TRIAL = 64  # draws that measure the acceptance rate of independent proposals
 INDEPENDENT_RATE = 0.3
+MORE_TRIES = 4  # times as many proposals for each draw, if a chain stuck
 POOR_ESS_PER_DRAW = (0.25, 0.1)  # for independent proposals, and for tuned moves
 CAREFUL = Tuning(target_acceptance=0.92, turn=1.8)
 
@@ -148,12 +149,18 @@ def sample_whitened(
         run = functools.partial(advance, chains, bar=bar, stage="sampling", part=0)
         return sample_until_converged(run, monitor, settings, target.size, poor, backend)
 
-    def independent(target: PooledTarget, seed: np.random.SeedSequence) -> Chains:
+    def independent(
+        target: PooledTarget, seed: np.random.SeedSequence, poor: float
+    ) -> tuple[Any, Convergence]:
         chains = Chains(Independent(target, 1), settings.chains, seed, backend)
         if (rate := float(warm_up(chains, TRIAL, bar, 1).mean())) < INDEPENDENT_RATE:
             raise MixesPoorly
-        chains.kernel = Independent(target, math.ceil(1.5 / max(rate, 0.1)))
-        return chains
+        tries = math.ceil(1.5 / max(rate, 0.1))
+        with contextlib.suppress(MixesPoorly):
+            chains.kernel = Independent(target, tries)
+            return finish(chains, poor)
+        chains.kernel = Independent(target, MORE_TRIES * tries)  # cheaper than compiling another kernel
+        return finish(chains, poor)
 
     def tuned(target: Target, tuning: Tuning, length: int, seed: np.random.SeedSequence) -> Chains:
         chains = Chains(Sweep(target, tuning), settings.chains, seed, backend)
@@ -164,12 +171,12 @@ def sample_whitened(
 
     with settings.progress_bar() as bar:
         with contextlib.suppress(MixesPoorly):
-            return finish(independent(target, seeds[0]), POOR_ESS_PER_DRAW[0])
+            return independent(target, seeds[0], POOR_ESS_PER_DRAW[0])
         with contextlib.suppress(MixesPoorly):
             return finish(tuned(target, Tuning(), WARM_UP, seeds[1]), POOR_ESS_PER_DRAW[1])
         target = sturdier(target)
         with contextlib.suppress(MixesPoorly):
-            return finish(independent(target, seeds[3]), POOR_ESS_PER_DRAW[1])
+            return independent(target, seeds[3], POOR_ESS_PER_DRAW[1])
         return finish(tuned(target, CAREFUL, LONG_WARM_UP, seeds[2]), 0.0)
 
 

@@ -17,7 +17,8 @@ from bhsplines.results.curve import Curve
 MAX_TABLE = 50_000_000  # levels x parameters^2 of one term: 400 MB of frames
 MAX_DEFAULT_TABLE = 3_000_000  # a default cap grows up to this
 BINDING_SHARE = 0.2  # a cap binds when the top quarter of the levels holds more of the posterior
-SHARP_SHARE = 0.6  # or when curves with one sharp feature do
+SHARP_SHARE = 0.6  # or when curves with one sharp feature do,
+SHARP_ROWS = 1000  # and this many rows can show a sharper one
 CENTRING_ROWS = 1024
 MEAN_PRIOR = AdaptiveSpline(scale=HalfCauchy(1.0), decay=2.0, shapes=False)
 
@@ -60,7 +61,13 @@ class SmoothTerm:
     def grown(self, axis_levels: np.ndarray, probabilities: np.ndarray) -> "SmoothTerm":
         """This term with its binding default caps raised, as far as there is room."""
         is_sharp = probabilities @ (axis_levels == self.prior.sharpest_level(self.caps)) > SHARP_SHARE
-        binding = (self.binding_axes(axis_levels, probabilities) | is_sharp) & self.can_grow
+        binding = self.binding_axes(axis_levels, probabilities) | (is_sharp & (self.x.shape[1] >= SHARP_ROWS))
+        binding &= self.can_grow
+        if binding.any() and self.x.size:  # finer intervals than the covariate's own steps add nothing
+            binding &= [
+                np.diff(np.unique(x)).min(initial=1) * cap < 1
+                for x, cap in zip(self.x, self.caps, strict=True)
+            ]
         for factor in (2.0, 1.5, 1.25) if binding.any() else ():
             caps = tuple(
                 int(np.ceil(cap * factor)) if binds else cap

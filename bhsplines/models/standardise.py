@@ -85,6 +85,7 @@ def resolution_floor(y: np.ndarray, residual_sd: float) -> float:
     Where the mean can fit tied responses exactly, the likelihood grows without bound as sigma
     shrinks. Rounded values stand for an interval as wide as the rounding. So does a heap at one
     value, such as zero, for the room that its rows would take if spread like their neighbours.
+    The answer is half the sd of a uniform law of that width.
     """
     values, counts = np.unique(y, return_counts=True)
     width, most = 0.0, counts.max()
@@ -94,7 +95,7 @@ def resolution_floor(y: np.ndarray, residual_sd: float) -> float:
         distances = np.abs(y - values[counts.argmax()])
         rank = min(2 * most, len(y)) - 1
         width = max(width, min(np.partition(distances, rank)[rank], 2 * residual_sd * most / len(y)))
-    return float(np.clip(width / math.sqrt(12) / residual_sd, 1e-7, 0.1))
+    return float(np.clip(width / math.sqrt(48) / residual_sd, 1e-7, 0.1))
 
 
 def pilot_starts(rows: Points) -> list[np.ndarray]:

@@ -53,7 +53,7 @@ class Prior(ABC):
 
     def sigma_link(self, noise: NoiseSummary) -> Link:
         """The map from the sum of the terms to (sigma / noise.unit)^2."""
-        return Exp(noise.floor / 2)
+        return Exp(noise.floor)
 
     def in_units(self, unit: float) -> "Prior":
         """The prior of a mean's term divided by `unit`; the same prior, if its scale is relative."""

@@ -98,7 +98,10 @@ def _walk(log_weight: Array, log_weights: Array, thresholds: Array) -> Array:
     def choose(current: tuple[Array, Array], offer: tuple) -> tuple[tuple[Array, Array], Array]:
         *offered, threshold = offer
         is_accepted = offered[1] - current[1] > threshold  # False for NaN
-        current = jnp.where(is_accepted, offered[0], current[0]), jnp.where(is_accepted, offered[1], current[1])
+        current = (
+            jnp.where(is_accepted, offered[0], current[0]),
+            jnp.where(is_accepted, offered[1], current[1]),
+        )
         return current, current[0]
 
     numbers = jnp.arange(1, len(log_weights) + 1, dtype=jnp.int32)
