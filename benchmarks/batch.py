@@ -75,7 +75,7 @@ def main():
     )
     if arguments.no_peer:
         return
-    levels = numpyro_peer.likeliest_levels(bh.regress(case.formula, frames[0], **case.options, device="cpu"))
+    levels = numpyro_peer.likeliest_levels(case, frames[0])
     trial = frames[:8] if on_cpu else frames
     scores = {}
     for centred in (False, True):

@@ -14,7 +14,7 @@ import numpy as np
 
 import bhsplines as bh
 from benchmarks.cases import Case
-from benchmarks.common import nuts
+from benchmarks.common import DRAWS, nuts
 from bhsplines.inputs import Design
 from bhsplines.likelihoods import error_logpdf
 from bhsplines.models.problem import Problem
@@ -144,8 +144,10 @@ def fit(
     return quantities
 
 
-def likeliest_levels(fit: bh.RegressionFit) -> list[tuple[int, ...]]:
-    """Each term's most probable level, the mean's terms first."""
+def likeliest_levels(case: Case, frame: Any) -> list[tuple[int, ...]]:
+    """Each term's most probable level, the mean's terms first, among the evenly rough curves that peers fit."""
+    options = case.options | {"prior": case.prior or bh.AdaptiveSpline(shapes=False)}
+    fit = bh.regress(case.formula, frame, **options, draws=DRAWS, progress=False)
     found = []
     for curve in fit.draws.mean.curves + fit.draws.eta.curves:
         levels, counts = np.unique(curve.axis_levels.reshape(-1, len(curve.maps)), axis=0, return_counts=True)

@@ -57,7 +57,7 @@ def compare(name: str, case: Case, arguments: argparse.Namespace) -> dict:
     fit, quantities, first = ours(case, frame, 0)
     runs = [ours(case, frame, seed)[1:] for seed in range(1, repeats + 1)]
     seconds = float(np.median([seconds for _, seconds in runs]))
-    levels = numpyro_peer.likeliest_levels(fit)
+    levels = numpyro_peer.likeliest_levels(case, frame)
     peer_runs, peer_compile = in_better_form(
         lambda centred, seed: numpyro_peer.fit(case, frame, levels, centred, probes, seed),
         FORMS if "scale" in fit.posterior else NO_SCALE,

@@ -112,6 +112,20 @@ def test_a_coarse_grid_is_refuted_by_the_rows_and_refined(monkeypatch):
     assert errors[0] > posterior.TOLERANCE >= errors[-1]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_compression_does_not_flatter_curves_that_are_wild_where_rows_are_few(seed):
+    rng = np.random.default_rng(seed)
+    x = np.append(rng.random(1000), 1 + 2 * rng.random(8))
+    data = {"x": x, "y": rng.standard_normal(len(x))}
+    problem = Problem.build(*Design.learn("y ~ x", data, sigma="s(x)"), bounds={"x": (0, 3)})
+    points, level = compress(problem.rows, 32).points, len(problem.model.terms[0].axis_levels) - 1
+    for _ in range(20):
+        wild = np.append(np.zeros(15), 5 * rng.standard_normal(20))
+        coefficients = Coefficients(np.zeros(3), (wild,), np.array([level]))
+        exact, short = (problem.model.log_likelihood(coefficients, p) for p in (problem.rows, points))
+        assert short == pytest.approx(exact)
+
+
 def test_two_continuous_covariates_need_the_rows():
     assert compress(problem_of("y ~ x", "s(x) + s(z)").rows, 32) is None
 

@@ -12,7 +12,6 @@ from scipy import special, stats
 import bhsplines as bh
 from bhsplines.arrays import pytree
 from bhsplines.likelihoods import Points, Regression
-from bhsplines.likelihoods.pooled import PooledLikelihood
 from bhsplines.models import posterior, sampling
 from bhsplines.models.sampling import Sampling, sample_whitened
 from bhsplines.priors import FlooredExp, LinearPrior
@@ -221,7 +220,7 @@ def test_with_no_data_the_sampler_returns_the_prior(each_kernel):
     frames, _ = backend.call(find_frames, model, points, np.zeros(3, int))
     monitor = lambda draw: {"level": draw.coefficients.level}  # noqa: E731
     draw, _ = sample_whitened(
-        WhitenedRegression(model, points, frames, PooledLikelihood(4)), monitor, Sampling(draws=4000), backend
+        WhitenedRegression(model, points, frames), monitor, Sampling(draws=4000), backend
     )
 
     def assert_same_law(sampled, exact):

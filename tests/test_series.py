@@ -120,6 +120,9 @@ class Quadratic:
     def draw(self, position):
         return position.level[0], position.log_scale[0], self.place(position)[0]
 
+    def weigh(self, pool):
+        return jax.vmap(self.logdensity)(pool), jax.vmap(self.draw)(pool)
+
 
 def test_generic_jump_and_conjugate_draws_agree():
     rng = np.random.default_rng(1)

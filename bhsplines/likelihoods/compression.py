@@ -60,9 +60,8 @@ def compress(rows: Points, cells: int, smooth_mean: bool = False) -> Compressed 
         best = best if groups is None else (groups, x)
     if best is None:
         return None
-    return Compressed(
-        _summarise(rows, *best, cells, 1 if best[1] is None else nodes, smooth_mean), is_exact=best[1] is None
-    )
+    groups, x = best
+    return Compressed(_summarise(rows, groups, x, 1 if x is None else nodes, smooth_mean), is_exact=x is None)
 
 
 def _group(columns: list[np.ndarray], n: int, limit: int) -> np.ndarray | None:
@@ -82,21 +81,46 @@ def _group(columns: list[np.ndarray], n: int, limit: int) -> np.ndarray | None:
     return codes
 
 
+class _Nodes:
+    """Each group's nodes along x: Chebyshev's within the range of its rows, or the rows themselves if few.
+
+    A node away from the rows could have a negative weight where nothing holds sigma up, and would
+    then give a wild curve an enormous likelihood.
+    """
+
+    def __init__(self, x: np.ndarray, starts: np.ndarray, sizes: np.ndarray, count: int) -> None:
+        """`x` is in the order of the groups."""
+        low, high = np.minimum.reduceat(x, starts), np.maximum.reduceat(x, starts)
+        standard, self._rank = chebyshev.chebpts1(count), np.arange(count)
+        self._x, self._starts, self._is_few = x, starts, sizes <= count
+        self._middle, self._radius = (low + high) / 2, (high - low) / 2
+        self._to_lagrange = np.linalg.inv(chebyshev.chebvander(standard, count - 1))
+        own = x[starts[:, None] + np.minimum(self._rank, sizes[:, None] - 1)]
+        self.x = np.where(
+            self._is_few[:, None], own, self._middle[:, None] + np.outer(self._radius, standard)
+        )
+
+    def shares(self, first: int, group: np.ndarray) -> np.ndarray:
+        """How the rows from `first` on, of these groups, are shared among their nodes: (node, row)."""
+        local = (self._x[first : first + len(group)] - self._middle[group]) / (self._radius[group] + 1e-12)
+        shares = self._to_lagrange.T @ chebyshev.chebvander(local, len(self._rank) - 1).T
+        few = np.flatnonzero(self._is_few[group])
+        shares[:, few] = self._rank[:, None] == first + few - self._starts[group[few]]
+        return shares
+
+
 def _summarise(
-    rows: Points, groups: np.ndarray, x: np.ndarray | None, cells: int, nodes: int, smooth_mean: bool
+    rows: Points, groups: np.ndarray, x: np.ndarray | None, nodes: int, smooth_mean: bool
 ) -> Points:
     """One point for each group, or `nodes` points if the group is a cell along `x`."""
     sizes = np.bincount(groups)
     order = np.argsort(groups.astype(np.min_scalar_type(len(sizes))), kind="stable")
     ends = np.cumsum(sizes)
-    positions = chebyshev.chebpts1(nodes)
-    to_lagrange = np.linalg.inv(chebyshev.chebvander(positions, nodes - 1))
-    width = len(rows.mean_linear) + 1 + smooth_mean
+    starts, width = ends - sizes, len(rows.mean_linear) + 1 + smooth_mean
     y, weight = rows.y[0], rows.weight[0]
     # A smooth mean is expanded about each group's average, which avoids cancellation.
     offset = np.bincount(groups, y * weight) / np.bincount(groups, weight) if smooth_mean else 0.0 * sizes
-    first = order[ends - sizes]
-    cell = None if x is None else np.minimum(np.floor(x[first] * cells), cells - 1)
+    along = None if x is None else _Nodes(x[order], starts, sizes, nodes)
 
     count, moments = np.zeros((len(sizes), nodes)), np.zeros((len(sizes), nodes * width, width))
     for block in range(0, len(order), step := max(_BLOCK_VALUES // (nodes * width), 256)):
@@ -105,29 +129,23 @@ def _summarise(
         z = np.ones((width, len(index)))
         z[0] = y[index] - offset[group]
         z[1 : width - smooth_mean] = rows.mean_linear[:, 0].take(index, axis=1)
-        share = np.ones((1, len(index)))
-        if x is not None and cell is not None:
-            share = (
-                to_lagrange.T @ chebyshev.chebvander(2 * (x[index] * cells - cell[group]) - 1, nodes - 1).T
-            )
+        share = np.ones((1, len(index))) if along is None else along.shares(block, group)
         present = slice(group[0], group[-1] + 1)
-        starts = np.maximum((ends - sizes)[present] - block, 0)
-        count[present] += np.add.reduceat(share, starts, axis=1).T
+        begins = np.maximum(starts[present] - block, 0)
+        count[present] += np.add.reduceat(share, begins, axis=1).T
         weighted = ((share * weight[index])[:, None] * z).reshape(-1, len(index))
-        for total, start, end in zip(moments[present], starts, ends[present] - block, strict=True):
-            total += weighted[:, start:end] @ z[:, start:end].T
+        for total, begin, end in zip(moments[present], begins, ends[present] - block, strict=True):
+            total += weighted[:, begin:end] @ z[:, begin:end].T
 
     values, vectors = np.linalg.eigh(moments.reshape(-1, width, width))
     z = np.ascontiguousarray(vectors.transpose(1, 2, 0))  # (variable, row, point)
     reach = z[-1] if smooth_mean else None
 
     def at_points(array: np.ndarray) -> np.ndarray:
-        return np.repeat(array[..., first], nodes, axis=-1)
+        return np.repeat(array[..., order[starts]], nodes, axis=-1)
 
     def at_nodes(column: np.ndarray) -> np.ndarray:
-        if x is None or cell is None or not np.array_equal(column, x):
-            return at_points(column)
-        return ((cell[:, None] + (positions + 1) / 2) / cells).ravel()
+        return along.x.ravel() if along is not None and np.array_equal(column, x) else at_points(column)
 
     return Points(
         y=z[0] if reach is None else z[0] + reach * np.repeat(offset, nodes),

@@ -18,7 +18,7 @@ CHUNK_POINTS = {"cpu": 1024, "gpu": 65_536}  # in one pass: a CPU's cache, or a 
 class PooledLikelihood:
     """What `Regression.log_likelihood` gives, but for the error of interpolating from `grids`."""
 
-    chunk: int = static()  # divides the number of points
+    chunk: int | None = static(default=None)  # divides the number of points
     moments: Array | None = None  # (pairs, points): at compressed points, the sums of products of (y, X)
     grids: tuple[FineGrid, ...] = static(default=())  # one for each term, or none
 

@@ -1,4 +1,4 @@
-"""The shapes that the default prior mixes with its evenly rough curves: flat, straight, or rough in one place.
+"""What the default prior mixes with its evenly rough curves: flat, straight, or rough in one place.
 
 Each is one more row of a term's tables, so the jump moves between shapes as it does between levels.
 """

@@ -143,7 +143,7 @@ def level_tables(
         # One at a time: batched calls that run side by side can deadlock XLA's CPU thread pool.
         curvature, vectors = jax.lax.map(jnp.linalg.eigh, lifted @ (residual @ gram[:, own])[None] @ lift[i])
         curvature = jnp.abs(curvature)
-        frames = TermFrame(vectors, curvature, jnp.zeros_like(curvature), jnp.zeros(len(curvature)))
+        frames = TermFrame(vectors, curvature, jnp.zeros_like(curvature), *jnp.zeros((2, len(curvature))))
         grid = scale_grid(term, log_scale[i])
         projection = jnp.swapaxes(vectors, 1, 2) @ lifted @ residual[None]
         at_zero = log_posterior_table(term, frames, grid[2])

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import field
 from typing import NamedTuple
 
 import jax
@@ -28,6 +29,7 @@ from bhsplines.samplers.reversible_jump import JumpProposal, Position, build_pro
 from bhsplines.samplers.term_frames import TermFrame, log_posterior_table, scale_grid, term_frame
 
 PROBES = 20
+SKEW = 1.5  # how far sigma's frames are widened, once it is poorly known somewhere
 
 
 class Frames(NamedTuple):
@@ -62,7 +64,7 @@ class WhitenedRegression:
     model: Regression
     points: Points
     frames: Frames
-    pooled: PooledLikelihood
+    pooled: PooledLikelihood = field(default_factory=PooledLikelihood)
 
     @property
     def size(self) -> int:
@@ -141,10 +143,12 @@ def find_frames(
     to_whitened = (jax.jacfwd(model.linear_prior.coefficients)(parameters.linear) @ linear_root).T
     linear_score = (gradient[:size] + jax.grad(model.linear_prior.log_prior)(parameters.linear)) @ linear_root
 
+    loosest = jnp.max(pilot.spread.eta, where=points.count != 0, initial=0.0)
+    skew = SKEW * jnp.minimum(loosest / ex.LOOSE_ETA, 1.0) ** 2
     shift, terms, coupling = linear_score, [], []
     for i, value in enumerate(model.term_values(coefficients, points)):
         frames, cross, at_pilot = _frames_of_term(
-            model, i, points, expansion, value, to_whitened, linear_score
+            model, i, points, expansion, skew, value, to_whitened, linear_score
         )
         terms.append(frames)
         coupling.append(jnp.einsum("ab,lbc->lac", linear_root, cross))
@@ -200,6 +204,7 @@ def _frames_of_term(
     index: int,
     points: Points,
     expansion: ex.Expansion,
+    skew: Array,
     value: Array,
     to_whitened: Array,
     linear_score: Array,
@@ -227,7 +232,7 @@ def _frames_of_term(
         pull, coupled = projected[0], projected[1:]
         coupled = to_whitened @ coupled
         gram, pull = gram - coupled.T @ coupled, pull - (linear_score + at_pilot) @ coupled
-        return term_frame(model.terms[index], level, gram, pull), coupled
+        return term_frame(model.terms[index], level, gram, pull, skew * (side == ex.SIGMA)), coupled
 
     frames, coupled = jax.lax.map(at_level, jnp.arange(len(model.terms[index].axis_levels)))
     return frames, coupled, at_pilot
@@ -236,7 +241,7 @@ def _frames_of_term(
 def _sums_by_level(
     term: Term, features: Array, by: Array | None, weight: Array, score: Array, cross: Array
 ) -> Callable[[Array], tuple[Array, Array]]:
-    """A function from levels to the basis's Gram matrix under `weight`, and its sums with `score` and `cross`."""
+    """From levels to the basis's Gram matrix under `weight`, and its sums with `score` and `cross`."""
     by = jnp.ones_like(weight) if by is None else by
     arrays = features, jnp.vstack([weight * by, score, cross]) * by[None]
     if (grid := FineGrid.under(term.basis, len(weight))) is not None:  # then the points are read only once

@@ -29,6 +29,7 @@ class TermFrame(NamedTuple):
     curvature: Array  # (size,)
     pull: Array  # (size,): vectors' precision mean
     correction: Array  # added to the log-evidence where the prior is not normal
+    skew: Array  # how far `place` widens the frame
 
     def at(self, level: Array) -> "TermFrame":
         return TermFrame(*(field[level] for field in self))
@@ -38,18 +39,11 @@ class TermFrame(NamedTuple):
 
         The symmetric root keeps z's meaning from one level and scale to the next.
         """
-        sd = jax.lax.rsqrt(self.curvature + jnp.exp(-2 * log_scale))
-        return self.vectors @ (sd * (sd * self.pull + z @ self.vectors)), jnp.sum(jnp.log(sd))
-
-    def widened(self, skew: float) -> "TermFrame":
-        """For a term with no scale: the same mean and evidence, and more variance where data are few.
-
-        The posterior of sigma is skewed there, and a frame must cover its longer tail.
-        """
-        information = jnp.maximum(self.curvature, 0.0)
-        factor = 1 + skew * information / (1 + information) ** 1.5
-        wider = self._replace(curvature=(self.curvature + 1) / factor - 1, pull=self.pull / factor)
-        return wider._replace(correction=self.correction + self.log_evidence(0.0) - wider.log_evidence(0.0))
+        variance = 1 / (self.curvature + jnp.exp(-2 * log_scale))
+        # Sigma's posterior is skewed where data and prior both count, and a frame must cover its long tail.
+        of_data = jnp.maximum(self.curvature * variance, 0.0)
+        sd = jnp.sqrt(variance * (1 + self.skew * of_data * jnp.sqrt(variance) * jnp.exp(-log_scale)))
+        return self.vectors @ (variance * self.pull + sd * (z @ self.vectors)), jnp.sum(jnp.log(sd))
 
     def log_evidence(self, log_scale: Array) -> Array:
         """The log of the quadratic likelihood's integral over v."""
@@ -58,18 +52,18 @@ class TermFrame(NamedTuple):
         return 0.5 * jnp.sum(variance * self.pull**2 / ratio - jnp.log(ratio)) + self.correction
 
 
-def term_frame(term: Term, level: Array, gram: Array, score: Array) -> TermFrame:
+def term_frame(term: Term, level: Array, gram: Array, score: Array, skew: Array = 0.0) -> TermFrame:
     """The frame at one level, for a log-likelihood score @ c - c @ gram @ c / 2 in the coefficients c."""
     jacobian = jax.jacfwd(term.coefficients)(jnp.zeros(term.size), level)
     curvature, vectors = padded_eigh(gram, jacobian)
-    frame = TermFrame(vectors, jnp.abs(curvature), score @ jacobian @ vectors, jnp.zeros(()))
+    frame = TermFrame(vectors, jnp.abs(curvature), score @ jacobian @ vectors, jnp.zeros(()), jnp.zeros(()))
 
     def logdensity(v: Array) -> Array:
         c = term.coefficients(v, level)
         return c @ (score - 0.5 * gram @ c) + term.log_prior(v, level, 0.0)
 
     frame = frame if term.is_linear else _refine(logdensity, frame)
-    return frame.widened(term.skew) if term.scale is None else frame
+    return frame._replace(skew=jnp.asarray(term.skew if term.scale is None else skew))
 
 
 def scale_grid(term: Term, log_scale: Array) -> tuple[Array, Array, Array]:
@@ -123,7 +117,7 @@ def _refine(logdensity: Callable[[Array], Array], frame: TermFrame) -> TermFrame
     bounds = values + log_dets + 0.5 * size * (LOG_2PI + 1)
     best = jnp.argmax(jnp.nan_to_num(bounds, nan=-jnp.inf))
     variance, vectors = eigh(roots[best] @ roots[best].T)
-    refined = TermFrame(vectors, 1 / variance - 1, means[best] @ vectors / variance, jnp.zeros(()))
+    refined = TermFrame(vectors, 1 / variance - 1, means[best] @ vectors / variance, *frame[3:])
     return refined._replace(correction=bounds[best] - refined.log_evidence(0.0))
 
 
