@@ -14,7 +14,9 @@ from numpy.polynomial import chebyshev
 
 from bhsplines.likelihoods.points import Points, bucket
 
-FEW_ROWS = 3000  # up to this many, 4 nodes in a cell are enough; beyond, 8
+NODES = 8  # with fewer, the square of a cubic is not reproduced, and the curvature can turn negative
+_STANDARD = chebyshev.chebpts1(NODES)
+_TO_LAGRANGE = np.linalg.inv(chebyshev.chebvander(_STANDARD, NODES - 1))
 _BLOCK_VALUES = 200_000  # rows x nodes x columns handled at once
 
 
@@ -39,16 +41,15 @@ def compress(rows: Points, cells: int, smooth_mean: bool = False) -> Compressed 
     n, p = len(rows.count), len(rows.mean_linear)
     per_point = 10 + 10 * len(rows.features)  # rough costs of one evaluation, in multiply-adds
     per_square = (p + 2) ** 2 if smooth_mean else (p + 2) * (p + 1) // 2
-    budget = int(0.6 * bucket(n) * (per_point + p + 2) / (per_point + per_square))
+    budget = int(0.8 * bucket(n) * (per_point + p + 2) / (per_point + per_square))
     if budget < bucket(1):
         return None
-    nodes = 4 if n <= FEW_ROWS else 8
     covariates = [x for features in rows.features for x in features]
     others = [*rows.sigma_linear, *(by for by in rows.by if by is not None)]
     ties = _group(covariates + others, n, budget)
     best = None if ties is None else (ties, None)
     size = budget if ties is None else int(ties.max()) + 1
-    if covariates and size > cells * nodes:
+    if covariates and size > cells * NODES:
         x = (
             max(covariates, key=lambda column: len(np.unique(column[:65_536])))
             if len(covariates) > 1
@@ -56,12 +57,12 @@ def compress(rows: Points, cells: int, smooth_mean: bool = False) -> Compressed 
         )
         cell = np.minimum((x * cells).astype(np.int64), cells - 1)
         rest = [column for column in covariates if column is not x and not np.array_equal(column, x)]
-        groups = _group([cell, *rest, *others], n, size // nodes)
+        groups = _group([cell, *rest, *others], n, size // NODES)
         best = best if groups is None else (groups, x)
     if best is None:
         return None
     groups, x = best
-    return Compressed(_summarise(rows, groups, x, 1 if x is None else nodes, smooth_mean), is_exact=x is None)
+    return Compressed(_summarise(rows, groups, x, smooth_mean), is_exact=x is None)
 
 
 def _group(columns: list[np.ndarray], n: int, limit: int) -> np.ndarray | None:
@@ -88,31 +89,25 @@ class _Nodes:
     then give a wild curve an enormous likelihood.
     """
 
-    def __init__(self, x: np.ndarray, starts: np.ndarray, sizes: np.ndarray, count: int) -> None:
+    def __init__(self, x: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> None:
         """`x` is in the order of the groups."""
         low, high = np.minimum.reduceat(x, starts), np.maximum.reduceat(x, starts)
-        standard, self._rank = chebyshev.chebpts1(count), np.arange(count)
-        self._x, self._starts, self._is_few = x, starts, sizes <= count
+        self._x, self._starts, self._is_few = x, starts, sizes <= NODES
         self._middle, self._radius = (low + high) / 2, (high - low) / 2
-        self._to_lagrange = np.linalg.inv(chebyshev.chebvander(standard, count - 1))
-        own = x[starts[:, None] + np.minimum(self._rank, sizes[:, None] - 1)]
-        self.x = np.where(
-            self._is_few[:, None], own, self._middle[:, None] + np.outer(self._radius, standard)
-        )
+        own = x[starts[:, None] + np.minimum(np.arange(NODES), sizes[:, None] - 1)]
+        self.x = np.where(self._is_few[:, None], own, self._middle[:, None] + np.outer(self._radius, _STANDARD))
 
     def shares(self, first: int, group: np.ndarray) -> np.ndarray:
         """How the rows from `first` on, of these groups, are shared among their nodes: (node, row)."""
         local = (self._x[first : first + len(group)] - self._middle[group]) / (self._radius[group] + 1e-12)
-        shares = self._to_lagrange.T @ chebyshev.chebvander(local, len(self._rank) - 1).T
+        shares = _TO_LAGRANGE.T @ chebyshev.chebvander(local, NODES - 1).T
         few = np.flatnonzero(self._is_few[group])
-        shares[:, few] = self._rank[:, None] == first + few - self._starts[group[few]]
+        shares[:, few] = np.arange(NODES)[:, None] == first + few - self._starts[group[few]]
         return shares
 
 
-def _summarise(
-    rows: Points, groups: np.ndarray, x: np.ndarray | None, nodes: int, smooth_mean: bool
-) -> Points:
-    """One point for each group, or `nodes` points if the group is a cell along `x`."""
+def _summarise(rows: Points, groups: np.ndarray, x: np.ndarray | None, smooth_mean: bool) -> Points:
+    """One point for each group, or `NODES` points if the group is a cell along `x`."""
     sizes = np.bincount(groups)
     order = np.argsort(groups.astype(np.min_scalar_type(len(sizes))), kind="stable")
     ends = np.cumsum(sizes)
@@ -120,7 +115,7 @@ def _summarise(
     y, weight = rows.y[0], rows.weight[0]
     # A smooth mean is expanded about each group's average, which avoids cancellation.
     offset = np.bincount(groups, y * weight) / np.bincount(groups, weight) if smooth_mean else 0.0 * sizes
-    along = None if x is None else _Nodes(x[order], starts, sizes, nodes)
+    nodes, along = (1, None) if x is None else (NODES, _Nodes(x[order], starts, sizes))
 
     count, moments = np.zeros((len(sizes), nodes)), np.zeros((len(sizes), nodes * width, width))
     for block in range(0, len(order), step := max(_BLOCK_VALUES // (nodes * width), 256)):

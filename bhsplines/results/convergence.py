@@ -27,6 +27,8 @@ class Convergence:
         """Diagnose named draws, each (chain, draw) or (chain, draw, point)."""
         columns = [np.atleast_3d(draws) for draws in quantities.values()]
         ess, r_hat = diagnose_fn(np.concatenate(columns, axis=2))
+        if all(np.all(column == column[:1, :1]) for column in columns):  # a lone chain that never moved
+            ess = np.ones_like(ess)
         starts = np.cumsum([0] + [column.shape[2] for column in columns[:-1]])
         return cls(
             tuple(quantities),
