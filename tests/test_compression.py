@@ -126,6 +126,21 @@ def test_compression_does_not_flatter_curves_that_are_wild_where_rows_are_few(se
         assert short == pytest.approx(exact)
 
 
+def test_no_dip_in_sigma_gains_from_a_node_with_a_negative_weight():
+    rng = np.random.default_rng(0)
+    data = {"x": rng.random(1000), "y": rng.exponential(size=1000)}
+    problem = Problem.build(*Design.learn("y ~ x", data, sigma="s(x)"))
+    model, points = problem.model, compress(problem.rows, 32).points
+    level = np.array([len(model.terms[0].axis_levels) - 1])
+
+    def best(points):
+        dips = (-depth * np.eye(35)[j] for j in range(35) for depth in (5, 20, 80))
+        return max(model.log_likelihood(Coefficients(np.zeros(3), (c,), level), points) for c in dips)
+
+    flat = model.log_likelihood(Coefficients(np.zeros(3), (np.zeros(35),), level), points)
+    assert best(points) < flat < best(points._replace(is_node=None))
+
+
 def test_two_continuous_covariates_need_the_rows():
     assert compress(problem_of("y ~ x", "s(x) + s(z)").rows, 32) is None
 

@@ -63,6 +63,10 @@ class SideData(NamedTuple):
     linear: np.ndarray
     smooths: tuple[SmoothData, ...]
 
+    def take(self, rows: slice) -> "SideData":
+        smooths = tuple(SmoothData(x[rows], None if by is None else by[rows]) for x, by in self.smooths)
+        return SideData(self.linear[rows], smooths)
+
 
 def _category_values(factor: Factor, evaluate: Evaluator) -> Any:
     expression = factor.expression

@@ -12,9 +12,8 @@ import jax
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from bhsplines.likelihoods.points import Points, bucket
+from bhsplines.likelihoods.points import NODES, Points, bucket
 
-NODES = 8  # with fewer, the square of a cubic is not reproduced, and the curvature can turn negative
 _STANDARD = chebyshev.chebpts1(NODES)
 _TO_LAGRANGE = np.linalg.inv(chebyshev.chebvander(_STANDARD, NODES - 1))
 _BLOCK_VALUES = 200_000  # rows x nodes x columns handled at once
@@ -95,7 +94,9 @@ class _Nodes:
         self._x, self._starts, self._is_few = x, starts, sizes <= NODES
         self._middle, self._radius = (low + high) / 2, (high - low) / 2
         own = x[starts[:, None] + np.minimum(np.arange(NODES), sizes[:, None] - 1)]
-        self.x = np.where(self._is_few[:, None], own, self._middle[:, None] + np.outer(self._radius, _STANDARD))
+        self.x = np.where(
+            self._is_few[:, None], own, self._middle[:, None] + np.outer(self._radius, _STANDARD)
+        )
 
     def shares(self, first: int, group: np.ndarray) -> np.ndarray:
         """How the rows from `first` on, of these groups, are shared among their nodes: (node, row)."""
@@ -151,4 +152,5 @@ def _summarise(rows: Points, groups: np.ndarray, x: np.ndarray | None, smooth_me
         sigma_linear=at_points(rows.sigma_linear),
         features=tuple(np.array([at_nodes(column) for column in features]) for features in rows.features),
         by=jax.tree.map(at_points, rows.by),
+        is_node=None if along is None else np.ones(count.size),
     )

@@ -7,9 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bhsplines.arrays import Array
+from bhsplines.arrays import Array, namespace
 
 CHUNK = 4096
+NODES = 8  # in a cell; with fewer, the square of a cubic is not reproduced, and curvature can turn negative
+WILD = 1.5  # how far eta at a node may be from its cell's average before interpolation means nothing
 
 
 class Points(NamedTuple):
@@ -28,6 +30,20 @@ class Points(NamedTuple):
     sigma_linear: Array  # (q, points)
     features: tuple[Array, ...]  # per term, (..., points)
     by: tuple[Array | None, ...]  # per term, a multiplier (points,)
+    is_node: Array | None = None  # (points,): ones, where each `NODES` points interpolate a cell's rows
+
+
+def tamed(square: Array, eta: Array, points: Points) -> Array:
+    """Sums of squares (points,) whose negative values turn positive where eta is too wild to interpolate.
+
+    Otherwise a deep enough dip in sigma at such a node has an unbounded likelihood. The change fades as
+    fast as the interpolation's own error, so the check against the rows shows where it matters.
+    """
+    if points.is_node is None:
+        return square
+    xp, cells = namespace(square, eta), eta.reshape(-1, NODES)
+    wildness = xp.minimum(((cells - cells.mean(1, keepdims=True)).ravel() / WILD) ** NODES, 1.0)
+    return square - 2 * wildness * points.is_node * xp.minimum(square, 0.0)
 
 
 def bucket(size: int) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bhsplines.arrays import Array, apart, pytree, row, static
 from bhsplines.bases.fine_grid import FineGrid
-from bhsplines.likelihoods.points import Points, sum_chunks
+from bhsplines.likelihoods.points import Points, sum_chunks, tamed
 from bhsplines.likelihoods.regression import Coefficients, Regression
 
 CHUNK_POINTS = {"cpu": 1024, "gpu": 65_536}  # in one pass: a CPU's cache, or a GPU's width
@@ -27,7 +27,7 @@ class PooledLikelihood:
         """For `points` as NumPy arrays. `refinement` multiplies the grids' cells."""
         size, most = len(points.count), CHUNK_POINTS["cpu" if platform == "cpu" else "gpu"]
         chunk = size if size <= most else math.gcd(size, most)
-        if len(points.y) == 1:
+        if len(points.y) == 1 and points.is_node is None:
             found = (FineGrid.under(term.basis, size, refinement) for term in model.terms)
             grids = tuple(grid for grid in found if grid and len(grid.cells) == 1)
             return cls(chunk, grids=grids if len(grids) == len(model.terms) else ())
@@ -53,8 +53,9 @@ class PooledLikelihood:
                 first, second = np.triu_indices(len(signed))
                 return (signed[first] * signed[second]) @ moments, eta, log_df[None]
 
-            found = apart(lambda: jax.vmap(predictors)(pool), points.count)
-            return model.point_logpdf(*found, points.count[None]).sum(1)
+            square, eta, log_df = apart(lambda: jax.vmap(predictors)(pool), points.count)
+            square = jax.vmap(tamed, (0, 0, None))(square, eta, points)
+            return model.point_logpdf(square, eta, log_df, points.count[None]).sum(1)
 
         return sum_chunks(sums, (points, self.moments), self.chunk)
 

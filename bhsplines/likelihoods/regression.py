@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from bhsplines.arrays import Array, namespace, pytree, row, static
 from bhsplines.likelihoods.noise import error_logpdf
-from bhsplines.likelihoods.points import Points
+from bhsplines.likelihoods.points import Points, tamed
 from bhsplines.priors import Exp, LinearPrior, Link, Term
 
 
@@ -75,7 +75,7 @@ class Regression:
         """The log-likelihood, without the constant sum of log(weight) / 2."""
         mean, eta, log_df = self.predictors(coefficients, points)
         square = (points.weight * (points.y - mean) ** 2).sum(0)
-        return self.point_logpdf(square, eta, log_df, points.count).sum()
+        return self.point_logpdf(tamed(square, eta, points), eta, log_df, points.count).sum()
 
     def log_prior(self, parameters: Parameters) -> Array:
         total = self.linear_prior.log_prior(parameters.linear)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bhsplines.errors import DataWarning, warn
-from bhsplines.inputs import Arrays, SideData, SmoothData
+from bhsplines.inputs import Arrays
 from bhsplines.models.problem import Problem
 from bhsplines.priors import Dirichlet, LogSpline
 from bhsplines.results.regression import RegressionDraws
@@ -33,8 +33,8 @@ def _sigma_notes(problem: Problem, arrays: Arrays, draws: RegressionDraws) -> li
         return notes
     assert arrays.y is not None and arrays.mean is not None and arrays.sigma is not None
     rows, draws = slice(None, None, max(len(arrays.y) // ROWS, 1)), draws.thinned(DRAWS)
-    sigma = np.median(draws.sigma(_take(arrays.sigma, rows)), axis=(0, 1))
-    residual = arrays.y[rows] - draws.mean(_take(arrays.mean, rows)).mean((0, 1))
+    sigma = np.median(draws.sigma(arrays.sigma.take(rows)), axis=(0, 1))
+    residual = arrays.y[rows] - draws.mean(arrays.mean.take(rows)).mean((0, 1))
     squares = residual**2 * (1 if arrays.weights is None else arrays.weights[rows])
     for name, sign in (("lower", -1), ("upper", 1)):
         if name not in given:
@@ -69,8 +69,3 @@ def _beta_notes(problem: Problem, draws: RegressionDraws) -> list[str]:
         f"The coefficient of {name} presses against beta_prior's bounds [{box.lower:g}, {box.upper:g}]."
         for name in np.compress(is_pressed, problem.design.mean.names)
     ]
-
-
-def _take(data: SideData, rows: slice) -> SideData:
-    smooths = tuple(SmoothData(x[rows], None if by is None else by[rows]) for x, by in data.smooths)
-    return SideData(data.linear[rows], smooths)

@@ -8,6 +8,7 @@ from bhsplines.models import posterior
 from bhsplines.models.notes import gather_notes
 from bhsplines.models.problem import Problem
 from bhsplines.models.sampling import Sampling, warn_unless_converged
+from bhsplines.models.skew import correct_for_skew
 from bhsplines.models.smooths import PriorChoice
 from bhsplines.priors import Normal, Uniform
 from bhsplines.results.regression import RegressionFit
@@ -99,4 +100,6 @@ def regress(
     )
     problem, result, convergence = posterior.sample(problem, settings, backend)
     warn_unless_converged(convergence, settings)
-    return RegressionFit(convergence, gather_notes(problem, arrays, result), design, arrays.frame, result)
+    result, corrections = correct_for_skew(result, arrays) if beta_prior is None else (result, ())
+    notes = gather_notes(problem, arrays, result) + corrections
+    return RegressionFit(convergence, notes, design, arrays.frame, result)
