@@ -46,7 +46,7 @@ def calibrate(prior, replicates, fitted_prior=None, seed=0):
         x, beta = rng.random(ROWS), rng.normal(0, 10, 2)
         truth = bh.sample_prior(prior, np.concatenate([x, PROBES]), draws=1, seed=int(rng.integers(2**31)))
         noise = truth.sigma[0, :ROWS] * rng.standard_normal(ROWS)
-        # Skip sigmas that spread past the floor. The rule sees only the data, so ranks stay uniform.
+        # Skip sigmas that spread past the blur. The rule sees only the data, so ranks stay uniform.
         y = beta[0] + beta[1] * x + noise
         steps = np.abs(np.diff(y[np.argsort(x)]))
         if not np.isfinite(y).all() or steps.max() > 1e4 * np.quantile(steps, 0.1):

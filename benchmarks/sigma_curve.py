@@ -65,7 +65,8 @@ def summary(scores: pd.DataFrame) -> list[str]:
         influence = scores[top] / cell_means[top] - scores[bottom] / cell_means[bottom]
         se = ratio * np.linalg.norm(influence.groupby(scores["cell"]).sem()) / cells.ngroups
         texts.append(f"{ratio:.2f} ± {se:.2f}")
-    return [*texts, f"{scores['coverage'].mean():.1%}"]
+    medians = np.exp(np.log(cells["ours"].median() / cells["large"].median()).mean())
+    return [*texts, f"{medians:.2f}", f"{scores['coverage'].mean():.1%}"]
 
 
 def plot(scores: pd.DataFrame, path: Path) -> None:
@@ -112,7 +113,14 @@ def main() -> None:
     scores.to_csv(options.out / "scores.csv")
     plot(scores, options.out / "sigma_curve.png")
 
-    table = Table("Truth", "Over mgcv, k=30", "Over mgcv's default", "`shapes=False`, over k=30", "Coverage")
+    table = Table(
+        "Truth",
+        "Over mgcv, k=30",
+        "Over mgcv's default",
+        "`shapes=False`, over k=30",
+        "Medians, over k=30",
+        "Coverage",
+    )
     for column, style in (("truth", "{}"), ("n", "n = {:,}"), ("covariates", "{} covariates")):
         for value, part in scores.groupby(column, sort=False):
             table.row(style.format(value), *summary(part))

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import bhsplines as bh
-from benchmarks import numpyro_peer
+from benchmarks import floors, numpyro_peer
 from benchmarks.cases import CASES, ZHAO_CASES, Case, probe_rows
 from benchmarks.common import DRAWS, machine, smallest_ess, timed
 from benchmarks.peers import launch, report
@@ -81,6 +81,7 @@ def compare(name: str, case: Case, arguments: argparse.Namespace) -> dict:
         "levels": levels,
         "ours": [smallest_ess(draws) / seconds for draws, seconds in runs],
         "seconds": seconds,
+        "floor": floors.seconds(case),
         "compile": max(first - seconds, 0.0),
         "peer_compile": peer_compile,
         "peers": peers,
@@ -108,7 +109,9 @@ def main() -> None:
             yield results[-1]
 
     text = report.Text()
-    text.paragraph(machine())
+    text.paragraph(
+        f"{machine()}; {floors.limits()[0] / 1e9:.0f} GFLOP/s, {floors.limits()[1] / 1e9:.0f} GB/s"
+    )
     report.beside_numpyro(text, measured())
     report.beside_all(text, results)
     report.beside_gaulss(text, results)

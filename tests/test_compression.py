@@ -137,8 +137,7 @@ def test_no_dip_in_sigma_gains_from_a_node_with_a_negative_weight():
         dips = (-depth * np.eye(35)[j] for j in range(35) for depth in (5, 20, 80))
         return max(model.log_likelihood(Coefficients(np.zeros(3), (c,), level), points) for c in dips)
 
-    flat = model.log_likelihood(Coefficients(np.zeros(3), (np.zeros(35),), level), points)
-    assert best(points) < flat < best(points._replace(is_node=None))
+    assert best(points) < best(problem.rows) + 1 < 1e10 < best(points._replace(is_node=None))
 
 
 def test_two_continuous_covariates_need_the_rows():

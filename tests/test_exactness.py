@@ -37,6 +37,7 @@ DATA = pd.DataFrame({"a": A, "b": B, "w": RNG.uniform(0.5, 6, N)})
 DATA["y"] = 1 + 2 * A + np.exp(0.7 * np.sin(7 * A) + 0.4 * B) * RNG.standard_normal(N)
 DATA["wavy"] = np.sin(6 * B) + np.exp(A) * RNG.standard_normal(N) / np.sqrt(DATA.w)
 DATA["heavy"] = 1 + 2 * A + np.exp(A) * RNG.standard_t(2.5, N)
+DATA["calm"] = 1 + 2 * A + np.exp(0.5 * (A > 0.6)) * RNG.standard_normal(N)
 LINEAR = np.column_stack([np.ones(N), A])
 NEW = pd.DataFrame({"a": GRID, "b": GRID[::-1]})
 
@@ -107,16 +108,16 @@ def test_two_terms(each_kernel):
 @functools.cache
 def default_prior_answer():
     """The prior's own draws, weighted by their likelihood: feasible for the few rows here."""
-    rng, y = np.random.default_rng(0), DATA.y.to_numpy()
+    rng, y = np.random.default_rng(0), DATA.calm.to_numpy()
     x, parts = np.concatenate([A, NEW.a]), default_prior(24)
     log_w, quantities = [], []
     for _, share, features in parts:
         functions, size = features(x), int(300_000 * share)
-        intercept, s = rng.normal(-0.2, 0.3, size), np.abs(0.5 * rng.standard_cauchy(size))
+        intercept, s = rng.normal(0, 0.2, size), np.abs(0.5 * rng.standard_cauchy(size))
         values = s[:, None] * (rng.standard_normal((size, functions.shape[1])) @ functions.T)
         values = (np.log(residual_sd(y)) + intercept[:, None] + values).clip(-8, 8)
         log_likelihood, beta = integrate_mean(LINEAR, y, np.exp(values[:, :N]), 3.0, rng)
-        ratio = stats.norm.logpdf(intercept, 0, 10) - stats.norm.logpdf(intercept, -0.2, 0.3)
+        ratio = stats.norm.logpdf(intercept, 0, 10) - stats.norm.logpdf(intercept, 0, 0.2)
         log_w.append(log_likelihood + ratio + np.log(share / size))
         quantities.append(np.column_stack([beta, values[:, N:], np.log(s)]))
     level = np.repeat([part[0] for part in parts], list(map(len, log_w)))
@@ -127,10 +128,10 @@ def default_prior_answer():
 
 def test_the_default_prior_with_its_shapes(each_kernel):
     options = {"bounds": {"a": (0, 1)}, "beta_prior": bh.Normal(0, 3), "draws": 5000}
-    result = bh.regress("y ~ a", DATA, sigma="s(a, max_level=24)", **options)
+    result = bh.regress("calm ~ a", DATA, sigma="s(a, max_level=24)", **options)
     assert default_prior_answer().ess > 1000 and error(result, default_prior_answer(), 24) < LIMIT
     even = bh.AdaptiveSpline(shapes=False)
-    result = bh.regress("y ~ a", DATA, sigma="s(a, max_level=24)", prior=even, **options)
+    result = bh.regress("calm ~ a", DATA, sigma="s(a, max_level=24)", prior=even, **options)
     assert error(result, default_prior_answer(), 24) > 2 * LIMIT
 
 

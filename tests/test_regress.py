@@ -9,9 +9,12 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import bhsplines as bh
+from bhsplines.models import skew
 from bhsplines.models.standardise import resolution_floor
+from bhsplines.results.convergence import Convergence
 from bhsplines.samplers import chains
 from bhsplines.samplers.programs import compilations
 
@@ -123,6 +126,32 @@ def test_200_fits_of_different_sizes_share_their_programs_and_keep_no_memory(eng
     kept = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert compilations() - before <= 4 and kept < 3e6  # each fit holds about 1 MB
+
+
+def test_skewed_errors_leave_the_coefficients_unbiased_and_normal_ones_untouched(monkeypatch):
+    x = np.linspace(0, 1, 200)
+    sigma = np.exp(0.7 * np.sin(2 * np.pi * x))
+    solver = np.linalg.pinv(np.column_stack([np.ones(200), x]) / sigma[:, None])
+
+    def gaps(draw):
+        """From least squares with the true weights, which is unbiased, in its sds."""
+        rng, found = np.random.default_rng(0), []
+        for seed in range(40):
+            errors = draw(rng)
+            fit = bh.regress("y ~ x", {"x": x, "y": sigma * errors}, sigma="s(x)", seed=seed, target_ess=200)
+            found.append((fit.summary()["mean"].iloc[0] - solver[0] @ errors) / np.linalg.norm(solver[0]))
+        return np.array(found), fit
+
+    corrected, fit = gaps(lambda rng: rng.exponential(size=200) - 1)
+    assert abs(corrected.mean()) < 3 * stats.sem(corrected) and "skewed" in fit.notes[-1]
+    assert gaps(lambda rng: rng.standard_normal(200))[1].notes == ()
+    monkeypatch.setattr(skew, "EVIDENCE", np.inf)
+    plain = gaps(lambda rng: rng.exponential(size=200) - 1)[0]
+    assert plain.mean() < -4 * stats.sem(plain)
+
+
+def test_a_lone_chain_that_never_moved_has_not_converged():
+    assert not Convergence.of({"beta": np.ones((1, 2000)), "level": np.ones((1, 2000))}, 1000).converged
 
 
 def test_a_short_run_says_that_it_has_not_converged():

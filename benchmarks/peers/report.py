@@ -47,6 +47,7 @@ def beside_numpyro(text: Text, results: Iterable[dict]) -> None:
         peer = result["peers"][NUMPYRO]
         return _work(result) | {
             "Call, s": f"{result['seconds']:.3f}",
+            "Times the floor": f"{result['seconds'] / result['floor']:.0f}",
             "ESS/s": spread(result["ours"]),
             "NumPyro ESS/s": spread(peer["rates"]),
             "Ratio": f"{np.median(result['ours']) / np.median(peer['rates']):.1f}",

@@ -49,7 +49,7 @@ def tamed(square: Array, eta: Array, points: Points) -> Array:
 def bucket(size: int) -> int:
     """Round a number of points up to one of a few sizes, so that similar data share compiled code."""
     step = max(2 ** (size.bit_length() - (2 if size < CHUNK else 3)), 128)
-    return max(-(-size // step) * step, 128)
+    return max(-(-size // step) * step, 256)
 
 
 def pad(points: Points, size: int | None = None) -> Points:

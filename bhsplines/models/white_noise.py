@@ -53,7 +53,7 @@ def white_noise(
     --------
     >>> fit = white_noise(n=10_000, coefficients=[2.0, 0.0, 0.001, 0.0])
     >>> fit.function([0.5]).shape, round(float(fit.function([0.5]).mean()), 1)
-    ((4, 625, 1), 2.0)
+    ((4, 438, 1), 2.0)
     """
     settings, prior = Sampling(chains, draws, target_ess, seed, progress), series.series_prior(prior)
     checks.number("n", n, 0)
