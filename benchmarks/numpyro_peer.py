@@ -145,7 +145,7 @@ def fit(
 
 
 def likeliest_levels(case: Case, frame: Any) -> list[tuple[int, ...]]:
-    """Each term's most probable level, the mean's terms first, among the evenly rough curves that peers fit."""
+    """Each term's most probable level, the mean's terms first, under the prior that the peers fit."""
     options = case.options | {"prior": case.prior or bh.AdaptiveSpline(shapes=False)}
     fit = bh.regress(case.formula, frame, **options, draws=DRAWS, progress=False)
     found = []

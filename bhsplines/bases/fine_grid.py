@@ -47,7 +47,7 @@ class FineGrid(NamedTuple):
 
     def interpolate(self, coefficients: Array, x: Array) -> Array:
         """The functions of `fit` at `x`: (points, functions)."""
-        start, weights = local_basis(x, *self.cells, ORDER, True)
+        start, weights = local_basis(x, self.cells[0], ORDER, True)
         return sum(
             coefficients[i:].at[start].get(mode="promise_in_bounds", wrap_negative_indices=False) * w[:, None]
             for i, w in enumerate(weights)

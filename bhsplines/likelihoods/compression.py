@@ -141,7 +141,7 @@ def _summarise(rows: Points, groups: np.ndarray, x: np.ndarray | None, smooth_me
         return np.repeat(array[..., order[starts]], nodes, axis=-1)
 
     def at_nodes(column: np.ndarray) -> np.ndarray:
-        return along.x.ravel() if along is not None and np.array_equal(column, x) else at_points(column)
+        return along.x.ravel() if along and x is not None and np.array_equal(column, x) else at_points(column)
 
     return Points(
         y=z[0] if reach is None else z[0] + reach * np.repeat(offset, nodes),

@@ -47,8 +47,9 @@ def correct_for_skew(draws: RegressionDraws, arrays: Arrays) -> tuple[Regression
     centre, sd = beta.mean((0, 1)), beta.std((0, 1))
     corrected = dataclasses.replace(draws.mean, linear=centre + shift + widening * (beta - centre))
     note = (
-        f"The errors are skewed ({skewness:.1f}), which biases weighted estimates. The coefficients were moved "
-        f"by up to {np.max(np.abs(shift) / sd):.2f} sds, and their intervals widened by {widening - 1:.0%}."
+        f"The errors are skewed ({skewness:.1f}), which biases weighted estimates. The coefficients were "
+        f"moved by up to {np.max(np.abs(shift) / sd):.2f} sds, and their intervals widened by "
+        f"{widening - 1:.0%}."
     )
     return dataclasses.replace(draws, mean=corrected), (note,)
 

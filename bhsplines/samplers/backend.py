@@ -80,7 +80,7 @@ class Backend:
         leaves, structure = jax.tree.flatten(tree)
         with self.scope():
             moved = iter(jax.device_put([a for a in leaves if not isinstance(a, jax.Array)], self.device))
-        return structure.unflatten(a if isinstance(a, jax.Array) else next(moved) for a in leaves)
+        return jax.tree.unflatten(structure, [a if isinstance(a, jax.Array) else next(moved) for a in leaves])
 
     def call(self, fn: Callable, *args: Any, over_chains: bool = False) -> Any:
         """`fn(*args)`, compiled once for each function and set of shapes."""
