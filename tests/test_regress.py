@@ -150,6 +150,12 @@ def test_skewed_errors_leave_the_coefficients_unbiased_and_normal_ones_untouched
     assert plain.mean() < -4 * stats.sem(plain)
 
 
+def test_a_covariate_with_no_effect_mixes_at_once_in_many_rows():
+    x, y = np.random.default_rng(0).standard_normal((2, 200_000))
+    fit = bh.regress("y ~ 1", {"x": x, "y": y}, sigma="s(x)", draws=500)
+    assert fit.converged and fit.convergence.ess.min() > 1400 and fit.levels().iloc[0, 0] > 0.5
+
+
 def test_a_lone_chain_that_never_moved_has_not_converged():
     assert not Convergence.of({"beta": np.ones((1, 2000)), "level": np.ones((1, 2000))}, 1000).converged
 

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 from bhsplines.arrays import Array
-from bhsplines.priors import Term
+from bhsplines.priors import HalfCauchy, Term
 from bhsplines.priors.laws import LOG_2PI
 from bhsplines.samplers.linalg import eigh, padded_eigh
 
@@ -70,8 +70,11 @@ def scale_grid(term: Term, log_scale: Array) -> tuple[Array, Array, Array]:
     """The start, width and midpoints of the cells of log s that jumps propose from."""
     if term.scale is None:
         return jnp.zeros(()), jnp.zeros(()), jnp.zeros(1)
-    lowest, width = log_scale + SCALE_RANGE[0], (SCALE_RANGE[1] - SCALE_RANGE[0]) / SCALE_CELLS
-    return lowest, jnp.asarray(width), lowest + width * (jnp.arange(SCALE_CELLS) + 0.5)
+    lowest, highest = log_scale + SCALE_RANGE[0], log_scale + SCALE_RANGE[1]
+    if isinstance(term.scale, HalfCauchy):  # under a flat shape s keeps its prior, however small the pilot's
+        highest = jnp.maximum(highest, term.scale.typical_log_scale() + 1.5)
+    width = (highest - lowest) / SCALE_CELLS
+    return lowest, width, lowest + width * (jnp.arange(SCALE_CELLS) + 0.5)
 
 
 def log_posterior_table(term: Term, frames: TermFrame, log_scales: Array) -> Array:
