@@ -35,7 +35,7 @@ def calls(n: int, folder: Path) -> dict[str, Callable[[], Any]]:
     fit = bh.load(saved)
 
     def shell(*words: Any) -> Callable[[], Any]:
-        return lambda: subprocess.check_output([sys.executable, "-m", "bhsplines", *words])
+        return lambda: subprocess.check_output([sys.executable, "-m", "bhsplines", *words], stderr=subprocess.STDOUT)
 
     def fresh() -> bh.RegressionFit:  # a fit keeps its checks and its score
         return type(fit)(fit.convergence, fit.notes, fit.design, fit.data, fit.draws)
@@ -64,7 +64,7 @@ def calls(n: int, folder: Path) -> dict[str, Callable[[], Any]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[700, 70_000])
+    parser.add_argument("--rows", type=int, nargs="+", default=[700, 50_000])
     sizes = parser.parse_args().rows
     warnings.simplefilter("ignore")
     print(machine(), end="\n\n")

@@ -108,7 +108,7 @@ def test_a_coarse_grid_is_refuted_by_the_rows_and_refined(monkeypatch):
     )
     data = {name: DATA[name][:4000] for name in "xz"}
     data["y"] = np.exp(0.6 * np.sin(14 * data["x"])) * np.random.default_rng(0).standard_normal(4000)
-    assert bh.regress("y ~ 1", data, sigma="s(x, max_level=9) + z", draws=200, target_ess=100).converged
+    assert bh.regress("y ~ 1", data, sigma="s(x, max_level=9) + z", target_ess=100).converged
     assert errors[0] > posterior.TOLERANCE >= errors[-1]
 
 

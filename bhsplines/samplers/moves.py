@@ -7,8 +7,6 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from blackjax.mcmc import hmc, random_walk
-from blackjax.mcmc.integrators import IntegratorState
 
 from bhsplines.arrays import Array
 from bhsplines.samplers.reversible_jump import JumpState, Position
@@ -18,6 +16,8 @@ LogDensity = Callable[[Position], Array]
 
 def fresh_move(rng_key: Array, state: JumpState, logdensity_fn: LogDensity) -> tuple[JumpState, Array]:
     """Independent Metropolis with the proposal N(0, I): one evaluation and no gradient."""
+    from blackjax.mcmc import random_walk
+
     position = state.position
     moved, info = random_walk.build_irmh()(
         rng_key,
@@ -38,6 +38,9 @@ def hmc_move(
     of the target, and rotates again (Shahbaba et al. 2014, split HMC). A quarter turn gives an
     independent draw from an exact frame, whatever the dimension.
     """
+    from blackjax.mcmc import hmc
+    from blackjax.mcmc.integrators import IntegratorState
+
     position = state.position
 
     def integrator(density: Callable[[Array], Array], kinetic_energy: Callable) -> Callable:

@@ -7,14 +7,16 @@ scales and keeps z, so there is no change of dimension left to account for.
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from blackjax.base import SamplingAlgorithm
 
 from bhsplines.arrays import Array, namespace
+
+if TYPE_CHECKING:
+    from blackjax.base import SamplingAlgorithm
 
 DEFENSIVE_SHARE = 0.01  # of global proposals are uniform, so every cell stays reachable
 LOCAL_CELLS = 4  # a local move shifts a log-scale by at most this many cells
@@ -204,7 +206,7 @@ def as_top_level_api(
     proposal: JumpProposal,
     global_rate: float = 0.9,
     local_rate: float = 0.1,
-) -> SamplingAlgorithm:
+) -> "SamplingAlgorithm":
     """The jump as a BlackJAX algorithm with `init(position)` and `step(rng_key, state)`.
 
     It leaves z alone: alternate it with a kernel for z, such as those in `moves`.
@@ -218,6 +220,8 @@ def as_top_level_api(
     >>> state.position.level.shape
     (1,)
     """
+    from blackjax.base import SamplingAlgorithm
+
     kernel = build_kernel()
 
     def init_fn(position: Position, rng_key: Array = None) -> JumpState:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
-from blackjax.adaptation.step_size import DualAveragingAdaptationState, dual_averaging_adaptation
 
 from bhsplines.arrays import Array, pytree
 from bhsplines.samplers import moves, reversible_jump
@@ -59,7 +58,7 @@ class Rates(NamedTuple):
 
 class SweepState(NamedTuple):
     chain: JumpState
-    adaptation: DualAveragingAdaptationState
+    adaptation: Any  # BlackJAX's dual averaging
 
 
 @pytree
@@ -71,6 +70,8 @@ class Sweep:
 
     def start(self, rng_key: Array) -> SweepState:
         """A draw from the frames. Its log-density is left at -inf, for the first step to fill in."""
+        from blackjax.adaptation.step_size import dual_averaging_adaptation
+
         proposal = self.target.proposal
         terms = 0 if proposal is None else len(proposal.width)
         normal = jax.random.normal(rng_key, (self.target.size + 3 * terms,))
@@ -89,6 +90,8 @@ class Sweep:
     def step(
         self, rng_key: Array, iteration: Array, state: SweepState
     ) -> tuple[SweepState, tuple[Any, Rates]]:
+        from blackjax.adaptation.step_size import dual_averaging_adaptation
+
         tuning, (chain, adaptation) = self.tuning, state
         logdensity_fn = jax.jit(self.target.logdensity)  # traced once for its several uses
         keys = jax.random.split(rng_key, 2 + MAX_JUMPS)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from bhsplines.arrays import Array
 from bhsplines.priors import HalfCauchy, Term
@@ -126,6 +125,8 @@ def _refine(logdensity: Callable[[Array], Array], frame: TermFrame) -> TermFrame
 
 def minimise(loss: Callable[[Array], Array], start: Array, tolerance: float = 1e-2) -> Array:
     """L-BFGS, until a step gains less than `tolerance`."""
+    import optax
+
     search = optax.scale_by_backtracking_linesearch(
         max_backtracking_steps=20, decrease_factor=0.3, increase_factor=4
     )
