@@ -94,7 +94,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("truths", nargs="*", default=list(SIGMAS))
     parser.add_argument("--out", type=Path, required=True, help="a folder for scores.csv and the plot")
-    parser.add_argument("--replicates", type=int, default=12)
+    parser.add_argument("--replicates", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--rscript", default="Rscript")
     options = parser.parse_args()
