@@ -35,7 +35,9 @@ def calls(n: int, folder: Path) -> dict[str, Callable[[], Any]]:
     fit = bh.load(saved)
 
     def shell(*words: Any) -> Callable[[], Any]:
-        return lambda: subprocess.check_output([sys.executable, "-m", "bhsplines", *words], stderr=subprocess.STDOUT)
+        return lambda: subprocess.check_output(
+            [sys.executable, "-m", "bhsplines", *words], stderr=subprocess.STDOUT
+        )
 
     def fresh() -> bh.RegressionFit:  # a fit keeps its checks and its score
         return type(fit)(fit.convergence, fit.notes, fit.design, fit.data, fit.draws)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -29,6 +30,13 @@ def in_threads(fn: Callable, items: Sequence, threads: int) -> list:
         return list(pool.map(fn, items))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+@functools.cache
+def library(name: str) -> Any:
+    """Import a slow module on first use. A thread of its own keeps its constants out of a trace."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(importlib.import_module, name).result()
 
 
 @contextlib.contextmanager

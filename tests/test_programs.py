@@ -1,6 +1,8 @@
 """The cache of compiled programs on disk."""
 
 import os
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -73,3 +75,13 @@ def users_function(*arrays):
 def test_code_that_the_key_does_not_cover_is_not_cached(compiled, tmp_path):
     assert distance(fn=users_function) == 5
     assert not list(tmp_path.iterdir())
+
+
+def test_blackjax_is_imported_late_and_outside_any_trace():
+    script = """
+import sys, jax, bhsplines as bh
+from bhsplines.threads import library
+assert bh.regress and "blackjax" not in sys.modules
+assert not jax.make_jaxpr(lambda x: library("blackjax") and x)(1.0).eqns
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -4,20 +4,21 @@ Both take and return a `JumpState` with its log-density up to date, and report t
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from bhsplines.arrays import Array
 from bhsplines.samplers.reversible_jump import JumpState, Position
+from bhsplines.threads import library
 
 LogDensity = Callable[[Position], Array]
 
 
 def fresh_move(rng_key: Array, state: JumpState, logdensity_fn: LogDensity) -> tuple[JumpState, Array]:
     """Independent Metropolis with the proposal N(0, I): one evaluation and no gradient."""
-    from blackjax.mcmc import random_walk
-
+    random_walk = library("blackjax.mcmc.random_walk")
     position = state.position
     moved, info = random_walk.build_irmh()(
         rng_key,
@@ -38,13 +39,11 @@ def hmc_move(
     of the target, and rotates again (Shahbaba et al. 2014, split HMC). A quarter turn gives an
     independent draw from an exact frame, whatever the dimension.
     """
-    from blackjax.mcmc import hmc
-    from blackjax.mcmc.integrators import IntegratorState
-
+    hmc = library("blackjax.mcmc.hmc")
     position = state.position
 
     def integrator(density: Callable[[Array], Array], kinetic_energy: Callable) -> Callable:
-        def trajectory(start: IntegratorState, size: Array) -> IntegratorState:
+        def trajectory(start: Any, size: Array) -> Any:
             cos, sin = jnp.cos(size / 2), jnp.sin(size / 2)
 
             def step(_: Array, phase: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -54,7 +53,7 @@ def hmc_move(
                 return cos * z + sin * momentum, cos * momentum - sin * z
 
             z, momentum = jax.lax.fori_loop(0, steps, step, (start.position, start.momentum))
-            return IntegratorState(z, momentum, density(z), start.logdensity_grad)
+            return start._replace(position=z, momentum=momentum, logdensity=density(z))
 
         return trajectory
 

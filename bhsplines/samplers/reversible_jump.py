@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bhsplines.arrays import Array, namespace
+from bhsplines.threads import library
 
 if TYPE_CHECKING:
     from blackjax.base import SamplingAlgorithm
@@ -220,8 +221,6 @@ def as_top_level_api(
     >>> state.position.level.shape
     (1,)
     """
-    from blackjax.base import SamplingAlgorithm
-
     kernel = build_kernel()
 
     def init_fn(position: Position, rng_key: Array = None) -> JumpState:
@@ -230,4 +229,4 @@ def as_top_level_api(
     def step_fn(rng_key: Array, state: JumpState) -> tuple[JumpState, JumpInfo]:
         return kernel(rng_key, state, logdensity_fn, proposal, global_rate, local_rate)
 
-    return SamplingAlgorithm(init_fn, step_fn)  # type: ignore[arg-type]
+    return library("blackjax.base").SamplingAlgorithm(init_fn, step_fn)

@@ -10,6 +10,7 @@ import numpy as np
 from bhsplines.arrays import Array, pytree
 from bhsplines.samplers import moves, reversible_jump
 from bhsplines.samplers.reversible_jump import JumpProposal, JumpState, Position
+from bhsplines.threads import library
 
 QUARTER_TURN = math.pi / 2
 MAX_STEPS = 48
@@ -70,8 +71,6 @@ class Sweep:
 
     def start(self, rng_key: Array) -> SweepState:
         """A draw from the frames. Its log-density is left at -inf, for the first step to fill in."""
-        from blackjax.adaptation.step_size import dual_averaging_adaptation
-
         proposal = self.target.proposal
         terms = 0 if proposal is None else len(proposal.width)
         normal = jax.random.normal(rng_key, (self.target.size + 3 * terms,))
@@ -82,16 +81,12 @@ class Sweep:
                 reversible_jump.sharpened(proposal), uniform
             )
         chain = JumpState(Position(level, log_scale, 0.5 * normal[: self.target.size]), jnp.array(-jnp.inf))
-        adaptation = dual_averaging_adaptation(0.8)[0](
-            self.tuning.step_size / 10
-        )  # it shrinks towards 10 times this
+        adaptation = _dual_averaging(0.8)[0](self.tuning.step_size / 10)  # it shrinks towards 10 times this
         return SweepState(chain, adaptation._replace(log_step_size=jnp.log(self.tuning.step_size)))
 
     def step(
         self, rng_key: Array, iteration: Array, state: SweepState
     ) -> tuple[SweepState, tuple[Any, Rates]]:
-        from blackjax.adaptation.step_size import dual_averaging_adaptation
-
         tuning, (chain, adaptation) = self.tuning, state
         logdensity_fn = jax.jit(self.target.logdensity)  # traced once for its several uses
         keys = jax.random.split(rng_key, 2 + MAX_JUMPS)
@@ -123,10 +118,14 @@ class Sweep:
         )
         chain, jump_rate = (chain, 1.0) if self.target.proposal is None else repeat(tuning.jumps, jump, chain)
 
-        adaptation = dual_averaging_adaptation(tuning.target_acceptance, gamma=0.2)[1](adaptation, hmc_rate)
+        adaptation = _dual_averaging(tuning.target_acceptance, gamma=0.2)[1](adaptation, hmc_rate)
         adaptation = adaptation._replace(log_step_size=jnp.minimum(adaptation.log_step_size, 1.0))
         rates = Rates(jnp.asarray(jump_rate), fresh_rate, hmc_rate)
         return SweepState(chain, adaptation), (self.target.draw(chain.position), rates)
+
+
+def _dual_averaging(target: Array, **options: float) -> tuple:
+    return library("blackjax.adaptation.step_size").dual_averaging_adaptation(target, **options)
 
 
 def choose_tuning(warm_up: Tuning, state: SweepState, rates: Rates, terms: int) -> Tuning:

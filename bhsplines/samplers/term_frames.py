@@ -11,6 +11,7 @@ from bhsplines.arrays import Array
 from bhsplines.priors import HalfCauchy, Term
 from bhsplines.priors.laws import LOG_2PI
 from bhsplines.samplers.linalg import eigh, padded_eigh
+from bhsplines.threads import library
 
 SCALE_CELLS = 64
 SCALE_RANGE = (-6.0, 3.0)  # about the pilot's log-scale; the end cells cover the rest
@@ -125,8 +126,7 @@ def _refine(logdensity: Callable[[Array], Array], frame: TermFrame) -> TermFrame
 
 def minimise(loss: Callable[[Array], Array], start: Array, tolerance: float = 1e-2) -> Array:
     """L-BFGS, until a step gains less than `tolerance`."""
-    import optax
-
+    optax = library("optax")
     search = optax.scale_by_backtracking_linesearch(
         max_backtracking_steps=20, decrease_factor=0.3, increase_factor=4
     )
