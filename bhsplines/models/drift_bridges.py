@@ -19,8 +19,8 @@ from bhsplines.results.diffusion import KnownDiffusion, LearntDiffusion
 from bhsplines.samplers import Backend, Chains, Tuning
 from bhsplines.samplers.bridge_pilot import fit_bridge_pilot, recentre
 from bhsplines.samplers.bridges import BridgeSweep, GivenBridges
-from bhsplines.samplers.frames import Draw
 from bhsplines.samplers.sweep import choose_tuning
+from bhsplines.samplers.whitened import Draw
 
 WARM_UP = 100
 GOOD_FRAMES = 0.6  # the acceptance rate of independent proposals

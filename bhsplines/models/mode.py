@@ -17,9 +17,9 @@ from bhsplines.priors import Normal, Uniform
 from bhsplines.results.mode import RegressionMode
 from bhsplines.samplers import Backend, WhitenedRegression
 from bhsplines.samplers.backend import to_numpy
-from bhsplines.samplers.frames import Draw
 from bhsplines.samplers.reversible_jump import Position
 from bhsplines.samplers.term_frames import minimise
+from bhsplines.samplers.whitened import Draw
 from bhsplines.threads import one_blas_thread
 
 MAX_SLOPE = 0.3

@@ -20,7 +20,7 @@ from bhsplines.results.regression import RegressionDraws
 from bhsplines.samplers import Backend, WhitenedRegression, find_frames
 from bhsplines.samplers.backend import to_numpy
 from bhsplines.samplers.conditional import sturdier
-from bhsplines.samplers.frames import Draw
+from bhsplines.samplers.whitened import Draw
 
 CHECKED_DRAWS = 12
 CHECK_ROWS = 16_384  # rows per compiled call

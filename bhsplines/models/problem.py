@@ -18,7 +18,7 @@ from bhsplines.models.standardise import Units, peak_sigma, resolution_floor
 from bhsplines.priors import AdaptiveSpline, LinearPrior, LogSpline, NoiseSummary, Normal, Prior, Uniform
 from bhsplines.results.curve import Predictor
 from bhsplines.results.regression import RegressionDraws
-from bhsplines.samplers.frames import Draw
+from bhsplines.samplers.whitened import Draw
 
 
 @dataclass(frozen=True)

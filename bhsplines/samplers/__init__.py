@@ -4,8 +4,9 @@ from bhsplines.samplers import moves, reversible_jump
 from bhsplines.samplers.backend import Backend
 from bhsplines.samplers.chains import Chains
 from bhsplines.samplers.diagnostics import diagnose
-from bhsplines.samplers.frames import WhitenedRegression, find_frames
+from bhsplines.samplers.frames import find_frames
 from bhsplines.samplers.sweep import Sweep, Tuning
+from bhsplines.samplers.whitened import WhitenedRegression
 
 __all__ = [
     "Backend",

@@ -12,7 +12,7 @@ from bhsplines.samplers import bridge_frames as frames
 from bhsplines.samplers.backend import Backend
 from bhsplines.samplers.bridge_frames import Expansion, LevelTable, Lift
 from bhsplines.samplers.bridges import GivenBridges, refresh_bridges
-from bhsplines.samplers.frames import Draw
+from bhsplines.samplers.whitened import Draw
 
 MAX_ITERATIONS = 60
 AVERAGED = 5  # the last iterations, whose steps shrink so that the bridges' noise averages out

@@ -25,10 +25,10 @@ from bhsplines.samplers.bridge_frames import (
     level_proposal,
     log_likelihood_at,
 )
-from bhsplines.samplers.frames import Draw
 from bhsplines.samplers.pilot import split
 from bhsplines.samplers.reversible_jump import JumpProposal, JumpState, Position
 from bhsplines.samplers.sweep import Sweep, SweepState, Tuning
+from bhsplines.samplers.whitened import Draw
 
 LOCAL_SHARE = 0.15  # of bridge proposals stay near the old bridge, for intervals where fresh ones fail
 LOCAL_MEMORY = 0.95

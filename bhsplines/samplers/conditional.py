@@ -11,10 +11,10 @@ import numpy as np
 from bhsplines.arrays import Array, pytree
 from bhsplines.likelihoods import Coefficients, Parameters
 from bhsplines.samplers import expansion as ex
-from bhsplines.samplers.frames import WhitenedRegression
 from bhsplines.samplers.linalg import inverse_cholesky
 from bhsplines.samplers.pilot import coefficient_jacobian, prior_precision, split
 from bhsplines.samplers.reversible_jump import Position, widened
+from bhsplines.samplers.whitened import WhitenedRegression
 
 MAX_WORK = 20_000_000  # rows x (the mean's parameters)^2; funnels are a trouble of small data
 
