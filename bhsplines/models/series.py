@@ -16,7 +16,7 @@ from bhsplines.priors.levels import MAX_LEVEL
 from bhsplines.results.convergence import Convergence
 from bhsplines.results.curve import Curve
 from bhsplines.samplers.conjugate import ConjugateSeries, SeriesDraw
-from bhsplines.samplers.frames import PROBES
+from bhsplines.samplers.whitened import PROBES
 
 
 @dataclass(frozen=True)
