@@ -41,6 +41,15 @@ def apart(compute: Callable[[], T], finite: Array) -> T:
     )
 
 
+@jax.custom_batching.custom_vmap
+def largest(count: Array) -> Array:
+    """`count`; under vmap the largest, so that all lanes can take one branch or one loop."""
+    return count
+
+
+largest.def_vmap(lambda size, is_batched, count: (largest(count.max()), False))
+
+
 def static(**kwargs: Any) -> Any:
     """Mark a `pytree` field as part of the compiled program, not as data."""
     return dataclasses.field(metadata={"static": True}, **kwargs)

@@ -74,7 +74,7 @@ def test_a_pool_has_the_likelihoods_of_its_members(formula, sigma, errors, route
     problem = problem_of(formula, sigma, rows=6000, errors=errors)
     compressed = None if problem.student else compress(problem.rows, 32, problem.mean_terms > 0)
     model, points = problem.model, pad(compressed.points if compressed else problem.rows)
-    pooled = PooledLikelihood.plan(model, points, 1, "cpu")
+    pooled = PooledLikelihood.plan(model, points, 1, False)
     assert route == ("grids" if pooled.grids else "points" if pooled.moments is None else "moments")
     members = [random_coefficients(model, level, 0.1) for level in (0, 9, 17, 22, 30)]
     pool = jax.tree.map(lambda *parts: np.array(parts), *members)

@@ -55,6 +55,7 @@ def test_the_shapes_follow_their_formula():
         ours = features(term, i, x[:, None])
         assert term.axis_levels[i] == level
         np.testing.assert_allclose(ours.T @ ours, expected(x) @ expected(x).T, atol=1e-3)
+    assert bh.AdaptiveSpline().table_size((24,)) == term.modes[0].size
     for row, neighbours in enumerate(term.neighbours()):
         assert all(row in term.neighbours()[other] for other in neighbours)
 

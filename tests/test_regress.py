@@ -150,10 +150,19 @@ def test_skewed_errors_leave_the_coefficients_unbiased_and_normal_ones_untouched
     assert plain.mean() < -4 * stats.sem(plain)
 
 
+def test_a_linear_term_that_a_smooth_overlaps_is_not_moved_alone():
+    rng = np.random.default_rng(0)
+    x, z = rng.random((2, 200))
+    data = {"x": x, "z": z, "y": np.sin(5 * x) + z + np.exp(np.sin(6 * x)) * rng.exponential(size=200)}
+    for linear, is_corrected in (("z", True), ("x", False)):
+        fit = bh.regress(f"y ~ {linear} + s(x, max_level=8)", data, sigma="s(x, max_level=8)", target_ess=200)
+        assert any("skewed" in note for note in fit.notes) == is_corrected
+
+
 def test_a_covariate_with_no_effect_mixes_at_once_in_many_rows():
     x, y = np.random.default_rng(0).standard_normal((2, 200_000))
     fit = bh.regress("y ~ 1", {"x": x, "y": y}, sigma="s(x)", draws=500)
-    assert fit.converged and fit.convergence.ess.min() > 1400 and fit.levels().iloc[0, 0] > 0.5
+    assert fit.converged and fit.convergence.ess.min() > 1400 and "flat (" in str(fit)
 
 
 def test_a_lone_chain_that_never_moved_has_not_converged():

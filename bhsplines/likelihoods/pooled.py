@@ -11,7 +11,7 @@ from bhsplines.bases.fine_grid import FineGrid
 from bhsplines.likelihoods.points import Points, sum_chunks, tamed
 from bhsplines.likelihoods.regression import Coefficients, Regression
 
-CHUNK_POINTS = {"cpu": 1024, "gpu": 65_536}  # in one pass: a CPU's cache, or a GPU's width
+CHUNK_POINTS = (1024, 65_536)  # in one pass: a CPU's cache, or a GPU's width
 
 
 @pytree
@@ -23,9 +23,9 @@ class PooledLikelihood:
     grids: tuple[FineGrid, ...] = static(default=())  # one for each term, or none
 
     @classmethod
-    def plan(cls, model: Regression, points: Points, refinement: int, platform: str) -> "PooledLikelihood":
-        """For `points` as NumPy arrays. `refinement` multiplies the grids' cells."""
-        size, most = len(points.count), CHUNK_POINTS["cpu" if platform == "cpu" else "gpu"]
+    def plan(cls, model: Regression, points: Points, refinement: int, is_wide: bool) -> "PooledLikelihood":
+        """For NumPy `points`. `refinement` multiplies the grids' cells; `is_wide`, one fit has a GPU."""
+        size, most = len(points.count), CHUNK_POINTS[is_wide]
         chunk = size if size <= most else math.gcd(size, most)
         if len(points.y) == 1 and points.is_node is None:
             found = (FineGrid.under(term.basis, size, refinement) for term in model.terms)

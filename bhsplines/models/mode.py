@@ -42,7 +42,7 @@ def posterior_mode(
 ) -> RegressionMode:
     """A point estimate with no sampling. The arguments are those of `regress`.
 
-    Levels and scales take their most probable values, with the coefficients integrated out
+    Levels, shapes and scales take their most probable values, with the coefficients integrated out
     approximately. The coefficients then maximise the exact posterior density, by L-BFGS.
     Constrained coefficients do so in the unconstrained coordinates that the sampler uses.
 

@@ -67,8 +67,9 @@ def frame(problem: Problem, backend: Backend, refinement: int = 1) -> Framed:
         elif (grown := problem.grown(probabilities)) is not problem:
             problem, level = grown, None
         else:
-            pooled = PooledLikelihood.plan(model, padded, refinement, backend.device.platform)
-            is_exact = (compressed is None or compressed.is_exact) and not any(pooled.grids)
+            is_wide = backend.vectorise and not backend.in_lockstep
+            pooled = PooledLikelihood.plan(model, padded, refinement, is_wide)
+            is_exact = (compressed is None or compressed.is_exact) and not pooled.grids
             return Framed(problem, WhitenedRegression(model, points, frames, pooled), is_exact, best)
 
 

@@ -54,7 +54,8 @@ def regress(
         to priors. The default is `AdaptiveSpline`.
     beta_prior
         `Normal` or `Uniform`, for each linear coefficient of the mean in the data's units. The
-        default is flat in effect, whatever the units.
+        default is flat in effect, whatever the units. Only under that default are the coefficients
+        corrected for skewed residuals, as `fit.notes` then reports.
     bounds
         For covariates of smooth terms, the interval to map linearly onto [0, 1].
     errors

@@ -155,7 +155,7 @@ def sample_whitened(
         chains = Chains(Independent(target, 1), settings.chains, seed, backend)
         if (rate := float(warm_up(chains, TRIAL, bar, 1).mean())) < INDEPENDENT_RATE:
             raise MixesPoorly
-        tries = math.ceil(1.5 / max(rate, 0.1))
+        tries = math.ceil(1.5 / rate)
         with contextlib.suppress(MixesPoorly):
             chains.kernel = Independent(target, tries)
             return finish(chains, poor)

@@ -15,10 +15,10 @@ from bhsplines.priors import AdaptiveSpline, Fixed, HalfCauchy, Prior, Term
 from bhsplines.results.curve import Curve
 
 MAX_TABLE = 50_000_000  # levels x parameters^2 of one term: 400 MB of frames
-MAX_DEFAULT_TABLE = 3_000_000  # a default cap grows up to this
+MAX_DEFAULT_TABLE = 3_100_000  # a default cap grows up to this
 BINDING_SHARE = 0.2  # a cap binds when the top quarter of the levels holds more of the posterior
-SHARP_SHARE = 0.6  # or when curves with one sharp feature do,
-SHARP_ROWS = 1000  # and this many rows can show a sharper one
+SHARP_SHARE = 0.6  # a default cap also grows when curves with one sharp feature hold more,
+SHARP_ROWS = 1000  # if there are this many rows to show a sharper one
 CENTRING_ROWS = 1024
 MEAN_PRIOR = AdaptiveSpline(scale=HalfCauchy(1.0), decay=2.0, shapes=False)
 
@@ -53,15 +53,18 @@ class SmoothTerm:
 
     def binding_axes(self, axis_levels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
         """On which axes a law over `axis_levels` (levels, d) presses against the cap."""
-        caps = np.array(self.caps)
-        return (probabilities @ (axis_levels > 0.75 * caps) > BINDING_SHARE) & (
-            not isinstance(self.prior.levels, Fixed)
-        )
+        is_high = axis_levels > 0.75 * np.array(self.caps)
+        is_high &= ~np.isin(axis_levels, self.prior.local_levels(len(self.caps)))
+        return (probabilities @ is_high > BINDING_SHARE) & (not isinstance(self.prior.levels, Fixed))
 
     def grown(self, axis_levels: np.ndarray, probabilities: np.ndarray) -> "SmoothTerm":
         """This term with its binding default caps raised, as far as there is room."""
-        is_sharp = probabilities @ (axis_levels == self.prior.sharpest_level(self.caps)) > SHARP_SHARE
-        binding = self.binding_axes(axis_levels, probabilities) | (is_sharp & (self.x.shape[1] >= SHARP_ROWS))
+        binding, local = (
+            self.binding_axes(axis_levels, probabilities),
+            self.prior.local_levels(len(self.caps)),
+        )
+        if local and self.caps[0] < max(local) and self.x.shape[1] >= SHARP_ROWS:
+            binding |= probabilities @ np.isin(axis_levels, local) > SHARP_SHARE
         binding &= self.can_grow
         if binding.any() and self.x.size:  # finer intervals than the covariate's own steps add nothing
             binding &= [

@@ -77,15 +77,12 @@ class AdaptiveSpline(Prior):
         return _build(self, caps, periodic)
 
     def table_size(self, caps: tuple[int, ...]) -> int:
-        return math.prod(len(self._support(cap)) * (cap + self.order - 1) ** 2 for cap in caps)
+        rows = math.prod(len(self._support(cap)) for cap in caps)
+        rows += shapes.count(caps[0]) if self.local_levels(len(caps)) else 0
+        return rows * math.prod(cap + self.order - 1 for cap in caps) ** 2
 
-    def has_shapes(self, caps: tuple[int, ...]) -> bool:
-        """Whether a term with these caps mixes in the shapes, unless it is periodic."""
-        return self.shapes and self.levels is None and len(caps) == 1
-
-    def sharpest_level(self, caps: tuple[int, ...]) -> int | None:
-        coarse, fine = shapes.LOCAL_LEVELS
-        return coarse if self.has_shapes(caps) and caps[0] < fine else None
+    def local_levels(self, d: int) -> tuple[int, ...]:
+        return tuple(shapes.LOCAL_LEVELS) if self.shapes and self.levels is None and d == 1 else ()
 
     def sigma_link(self, noise: NoiseSummary) -> Link:
         return super().sigma_link(noise) if self.floor is None else FlooredExp(self.floor / noise.unit)
@@ -109,7 +106,7 @@ def _build(prior: AdaptiveSpline, caps: tuple[int, ...], periodic: bool) -> Term
     else:
         log_weight = prior.levels.log_weight(np.array(grid)).sum(1)
     rows = [_even_row(levels, prior, shape, periodic) for levels in grid]
-    if prior.has_shapes(caps) and not periodic:
+    if prior.local_levels(len(caps)) and not periodic:
         mixed = shapes.shapes(caps[0], order, prior.decay)
         # The last row stays the finest even one, where pilots are fitted.
         rows = [*(_shape_row(one, order, shape[0]) for one in mixed), *rows]

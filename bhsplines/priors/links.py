@@ -50,4 +50,5 @@ class Bounded:
         return (self.lower + (self.upper - self.lower) * self.fraction(eta)) ** 2
 
 
-Link = Exp | FlooredExp | ShiftedExp | Bounded
+LogLink = Exp | FlooredExp
+Link = LogLink | ShiftedExp | Bounded

@@ -94,7 +94,7 @@ class DirichletLogSpline(NormalLogSpline):
 
     law: Gamma
     location: Array
-    skew: ClassVar[float] = 4.0  # the log of a gamma variable has an exponential tail
+    widening: ClassVar[float] = 4.0  # the log of a gamma variable has an exponential tail
 
     @property
     def is_linear(self) -> bool:

@@ -16,7 +16,7 @@ class NoiseSummary(NamedTuple):
     """What a prior's defaults may know about the data."""
 
     unit: float  # the root mean squared least-squares residual; links give sigma in this unit
-    floor: float  # the smallest sigma that the response can resolve, over `unit`
+    floor: float  # about the smallest sigma that the response can resolve, over `unit`
     peak: Callable[[], float]  # a generous guess at the largest sigma, over `unit`
 
 
@@ -37,9 +37,9 @@ class Prior(ABC):
         """The caps to start from when the level law sets none."""
         return ({1: 32 if rows < 20_000 else 64, 2: 8, 3: 3}[d],) * d
 
-    def sharpest_level(self, caps: tuple[int, ...]) -> int | None:
-        """The level of curves with one sharp feature, if a higher cap would allow sharper ones."""
-        return None
+    def local_levels(self, d: int) -> tuple[int, ...]:
+        """The levels, whatever the cap, at which the prior also has curves that are rough in one place."""
+        return ()
 
     @property
     def suits_mean(self) -> bool:

@@ -45,6 +45,13 @@ def shapes(cap: int, order: int, decay: float) -> list[Shape]:
     return [*found, Shape(1, FLAT_SHARE, 0 * ramp[:, None]), Shape(1, LINE_SHARE, ramp[:, None])]
 
 
+def count(cap: int) -> int:
+    """The length of `shapes(cap, ...)`."""
+    return 2 + sum(
+        level // window.spacing + 1 for level in LOCAL_LEVELS if level <= cap for window in WINDOWS
+    )
+
+
 def _local_roots(level: int, order: int, decay: float, window: Window) -> list[np.ndarray]:
     """One for each centre. The sine transform of the Z_j is white noise along x, which the window scales."""
     count = level + order - 1

@@ -29,7 +29,7 @@ class Term:
     centre: Array  # (levels, size): centre @ v is taken off every coefficient
     scale: ScaleLaw | None  # None: s = 1
     basis: Basis = static()
-    skew: ClassVar[float] = 2.0  # how far frames allow for skewed posteriors; see `TermFrame.place`
+    widening: ClassVar[float] = 2.0  # how far frames allow for skewed posteriors; see `TermFrame.place`
 
     @property
     def size(self) -> int:

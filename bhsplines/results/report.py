@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from bhsplines.priors.links import Exp, FlooredExp
+from bhsplines.priors.links import LogLink
 from bhsplines.results.check.findings import WIDTH, bullets, format_p, strength
 from bhsplines.results.curve import Curve
 from bhsplines.results.fit import format_summary
@@ -70,7 +70,7 @@ def _sigma(fit: "RegressionFit") -> str:
     lines += _more(len(terms) - MAX_TERMS, "check()")
 
     # Only under the log link is a coefficient's effect the same ratio everywhere.
-    as_ratios, names = isinstance(draws.link, Exp | FlooredExp), fit.design.sigma.names[1:]
+    as_ratios, names = isinstance(draws.link, LogLink), fit.design.sigma.names[1:]
     effects = [
         f"{name} {_ratio(gamma) if as_ratios else _interval(gamma)}"
         for name, gamma in zip(names[:MAX_TERMS], draws.eta.linear.T[1:], strict=False)
@@ -82,8 +82,15 @@ def _sigma(fit: "RegressionFit") -> str:
 
 
 def _level(curve: Curve) -> str:
-    levels, counts = np.unique(curve.axis_levels.reshape(-1, len(curve.maps)), axis=0, return_counts=True)
-    return f"{'x'.join(map(str, levels[counts.argmax()]))} ({counts.max() / counts.sum():.0%})"
+    """The likeliest level and its probability. A curve that is zero everywhere counts apart."""
+    is_curved = curve.coefficients.any(2, keepdims=True)
+    levels, counts = np.unique(
+        (curve.axis_levels * is_curved).reshape(-1, len(curve.maps)), axis=0, return_counts=True
+    )
+    likeliest = levels[counts.argmax()]
+    return (
+        f"{'x'.join(map(str, likeliest)) if likeliest.any() else 'flat'} ({counts.max() / counts.sum():.0%})"
+    )
 
 
 def _interval(draws: np.ndarray) -> str:

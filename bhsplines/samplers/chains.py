@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bhsplines.arrays import Array
+from bhsplines.arrays import Array, largest
 from bhsplines.samplers.backend import Backend, to_numpy
 
 BLOCK = 640  # the most draws in one compiled call
@@ -48,16 +48,8 @@ def _run_block(chain: tuple[Array, Any], kernel: Kernel, first: Array, count: Ar
 
     steps = BLOCK // getattr(kernel, "stride", 1)
     blank = jax.tree.map(lambda a: jnp.zeros((steps, *a.shape), a.dtype), step.eval_shape(first, state)[1])
-    return jax.lax.fori_loop(0, _largest(count), body, (state, blank))
-
-
-@jax.custom_batching.custom_vmap
-def _largest(count: Array) -> Array:
-    """Under vmap, the largest count. A loop with a bound per lane would copy all its draws at every step."""
-    return count
-
-
-_largest.def_vmap(lambda size, is_batched, count: (count.max(), False))
+    # A loop with a bound per lane would copy all its draws at every step.
+    return jax.lax.fori_loop(0, largest(count), body, (state, blank))
 
 
 def _strong(tree: Any) -> Any:

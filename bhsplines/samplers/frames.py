@@ -25,7 +25,7 @@ from bhsplines.samplers.reversible_jump import build_proposal
 from bhsplines.samplers.term_frames import TermFrame, log_posterior_table, scale_grid, term_frame
 from bhsplines.samplers.whitened import Frames
 
-SKEW = 1.5  # how far sigma's frames are widened, once it is poorly known somewhere
+WIDENING = 1.5  # how far sigma's frames are widened, once it is poorly known somewhere
 
 
 class Survey(NamedTuple):
@@ -54,11 +54,11 @@ def find_frames(
     linear_score = (gradient[:size] + jax.grad(model.linear_prior.log_prior)(parameters.linear)) @ linear_root
 
     loosest = jnp.max(pilot.spread.eta, where=points.count != 0, initial=0.0)
-    skew = SKEW * jnp.minimum(loosest / ex.LOOSE_ETA, 1.0) ** 2
+    widening = WIDENING * jnp.minimum(loosest / ex.LOOSE_ETA, 1.0) ** 2
     shift, terms, coupling = linear_score, [], []
     for i, value in enumerate(model.term_values(coefficients, points)):
         frames, cross, at_pilot = _frames_of_term(
-            model, i, points, expansion, skew, value, to_whitened, linear_score
+            model, i, points, expansion, widening, value, to_whitened, linear_score
         )
         terms.append(frames)
         coupling.append(jnp.einsum("ab,lbc->lac", linear_root, cross))
@@ -114,7 +114,7 @@ def _frames_of_term(
     index: int,
     points: Points,
     expansion: ex.Expansion,
-    skew: Array,
+    widening: Array,
     value: Array,
     to_whitened: Array,
     linear_score: Array,
@@ -142,7 +142,7 @@ def _frames_of_term(
         pull, coupled = projected[0], projected[1:]
         coupled = to_whitened @ coupled
         gram, pull = gram - coupled.T @ coupled, pull - (linear_score + at_pilot) @ coupled
-        return term_frame(model.terms[index], level, gram, pull, skew * (side == ex.SIGMA)), coupled
+        return term_frame(model.terms[index], level, gram, pull, widening * (side == ex.SIGMA)), coupled
 
     frames, coupled = jax.lax.map(at_level, jnp.arange(len(model.terms[index].axis_levels)))
     return frames, coupled, at_pilot

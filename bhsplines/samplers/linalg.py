@@ -14,7 +14,7 @@ import numpy as np
 from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import solve_triangular
 
-from bhsplines.arrays import Array
+from bhsplines.arrays import Array, largest
 
 SMALL = 48  # below this size, padding costs less than sorting it out
 SHARES = np.array([0.2, 0.35, 0.5, 0.7, 1.0])  # of the padded size, at which factorisations are compiled
@@ -47,7 +47,7 @@ def padded_eigh(matrix: Array, factor: Array) -> tuple[Array, Array]:
 
     counts = np.ceil(size * SHARES).astype(int)
     branches = [functools.partial(leading, count) for count in counts]
-    values, vectors = jax.lax.switch(jnp.sum(is_used.sum() > counts), branches)
+    values, vectors = jax.lax.switch(jnp.sum(largest(is_used.sum()) > counts), branches)
     return values, vectors[jnp.argsort(order)]
 
 

@@ -29,7 +29,7 @@ class TermFrame(NamedTuple):
     curvature: Array  # (size,)
     pull: Array  # (size,): vectors' precision mean
     correction: Array  # added to the log-evidence where the prior is not normal
-    skew: Array  # how far `place` widens the frame
+    widening: Array  # how far `place` widens the frame
 
     def at(self, level: Array) -> "TermFrame":
         return TermFrame(*(field[level] for field in self))
@@ -42,7 +42,7 @@ class TermFrame(NamedTuple):
         variance = 1 / (self.curvature + jnp.exp(-2 * log_scale))
         # Sigma's posterior is skewed where data and prior both count, and a frame must cover its long tail.
         of_data = jnp.maximum(self.curvature * variance, 0.0)
-        sd = jnp.sqrt(variance * (1 + self.skew * of_data * jnp.sqrt(variance) * jnp.exp(-log_scale)))
+        sd = jnp.sqrt(variance * (1 + self.widening * of_data * jnp.sqrt(variance) * jnp.exp(-log_scale)))
         return self.vectors @ (variance * self.pull + sd * (z @ self.vectors)), jnp.sum(jnp.log(sd))
 
     def log_evidence(self, log_scale: Array) -> Array:
@@ -52,7 +52,7 @@ class TermFrame(NamedTuple):
         return 0.5 * jnp.sum(variance * self.pull**2 / ratio - jnp.log(ratio)) + self.correction
 
 
-def term_frame(term: Term, level: Array, gram: Array, score: Array, skew: Array = 0.0) -> TermFrame:
+def term_frame(term: Term, level: Array, gram: Array, score: Array, widening: Array = 0.0) -> TermFrame:
     """The frame at one level, for a log-likelihood score @ c - c @ gram @ c / 2 in the coefficients c."""
     jacobian = jax.jacfwd(term.coefficients)(jnp.zeros(term.size), level)
     curvature, vectors = padded_eigh(gram, jacobian)
@@ -63,7 +63,7 @@ def term_frame(term: Term, level: Array, gram: Array, score: Array, skew: Array 
         return c @ (score - 0.5 * gram @ c) + term.log_prior(v, level, 0.0)
 
     frame = frame if term.is_linear else _refine(logdensity, frame)
-    return frame._replace(skew=jnp.asarray(term.skew if term.scale is None else skew))
+    return frame._replace(widening=jnp.asarray(term.widening if term.scale is None else widening))
 
 
 def scale_grid(term: Term, log_scale: Array) -> tuple[Array, Array, Array]:

@@ -15,7 +15,7 @@ from bhsplines.results.output import printable
 
 # Okabe and Ito's colours, which stay apart in print and under colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
-BLUE, ORANGE = COLOURS[:2]
+BLUE = COLOURS[0]
 GREY = "#4D4D4D"
 ABOVE: dict[str, Any] = {
     "loc": "lower left",

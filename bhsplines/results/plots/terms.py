@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from bhsplines import checks
 from bhsplines.errors import InputError
 from bhsplines.inputs import Smooth
-from bhsplines.priors import Exp, FlooredExp
+from bhsplines.priors.links import LogLink
 from bhsplines.results.curve import Curve
 from bhsplines.results.plots import style
 from bhsplines.results.plots.covariates import spread
@@ -71,7 +71,7 @@ def terms(
 def _terms(fit: RegressionFit) -> list[_Term]:
     design, found = fit.design, []
     arrays = design.apply(fit.data)
-    on_sigma = "log sigma" if isinstance(fit.draws.link, Exp | FlooredExp) else "sigma, inside its link"
+    on_sigma = "log sigma" if isinstance(fit.draws.link, LogLink) else "sigma, inside its link"
     for side, predictor, data, effect in (
         (design.mean, fit.draws.mean, arrays.mean, design.response),
         (design.sigma, fit.draws.eta, arrays.sigma, on_sigma),
