@@ -1,6 +1,6 @@
 """Convergence and cross-validated scores on real data, with default settings.
 
-    python -m benchmarks.real_data FOLDER [--folds] [--errors student] [--only NAME]
+    python -m benchmarks.real_data FOLDER [--folds] [--errors student] [--only NAME] [--plot FILE]
 
 FOLDER holds cases.json, a list of objects with `name`, `mean` and `sigma`, and a NAME.csv for each. For
 --folds a file also needs the columns `fold` and `peer_log_density`, another model's held-out log density.
@@ -59,12 +59,26 @@ def by_fold(case: dict, data: pd.DataFrame, errors: str) -> tuple[dict[str, str]
     }, all(fit.converged for fit in fits)
 
 
+def plot(rows: dict[str, dict[str, str]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    gaps, errors = (np.array([float(row[key]) for row in rows.values()]) for key in ("less peer", "se"))
+    figure = Figure((7, 1 + 0.35 * len(rows)), layout="constrained")
+    ax = figure.add_subplot()
+    ax.axvline(0, color="#999999")
+    ax.errorbar(gaps, list(rows), xerr=errors, fmt="o", color="#0072B2")
+    ax.set_xscale("symlog", linthresh=0.01)
+    ax.set_xlabel("held-out log score less the best peer's, with one standard error")
+    figure.savefig(path, dpi=110)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--folds", action="store_true", help="also cross-validate")
     parser.add_argument("--errors", choices=["normal", "student"], default="normal")
     parser.add_argument("--only", metavar="NAME", action="append", help="may be repeated")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the scores of --folds")
     options = parser.parse_args()
     if not (listing := options.folder / "cases.json").is_file():
         parser.error(f"there is no {listing}")
@@ -79,7 +93,7 @@ def main() -> int:
         (whole, "All rows (the seconds include compilation)"),
         (by_fold, "Cross-validation, fold by fold"),
     ]
-    converged = True
+    converged, rows = True, {}
     for measure, title in tables[: 1 + options.folds]:
         print(f"{title}, {options.errors} errors. ESS is the smallest and R-hat the largest.\n")
         for i, name in enumerate(options.only or cases):
@@ -87,8 +101,10 @@ def main() -> int:
             if i == 0:
                 print(f"| data | {' | '.join(row)} |\n|---|{'---:|' * len(row)}")
             print(f"| {name} | {' | '.join(row.values())} |", flush=True)
-            converged &= good
+            converged, rows[name] = converged and good, row
         print()
+    if options.plot and options.folds:
+        plot(rows, options.plot)
     return 0 if converged else 1
 
 
