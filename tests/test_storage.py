@@ -86,7 +86,7 @@ def test_any_index_and_column_survive(index):
     pd.testing.assert_frame_equal(restored, frame, check_freq=False)
 
 
-@pytest.mark.parametrize("name", ["engel_v1", "terms_v1"])
+@pytest.mark.parametrize("name", ["engel_v1", "terms_v1", "blur_v1"])
 def test_files_of_version_1_still_predict_the_same(name):
     fit, expected = bh.load(KEPT / f"{name}.nc"), pd.read_csv(KEPT / f"{name}.csv")
     predicted = fit.predict(KEPT / f"{name}.csv")
