@@ -37,9 +37,9 @@ def correct_for_skew(draws: RegressionDraws, arrays: Arrays) -> tuple[Regression
         return draws, ()
 
     some = draws.thinned(DRAWS)
-    mean, log_sigma, residuals = _standardised(some, arrays, slice(None))
     if some.mean.curves and _linear_part_overlaps(some, arrays):
         return draws, ()
+    mean, log_sigma, residuals = _standardised(some, arrays, slice(None))
     skewness, count = _skewness(residuals), len(mean)
     shared = np.sum((mean @ log_sigma.T) @ log_sigma * mean, axis=0) / count**2
     own = np.maximum(np.mean(log_sigma**2, axis=0) - shared, 0.0)

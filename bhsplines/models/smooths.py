@@ -59,10 +59,8 @@ class SmoothTerm:
 
     def grown(self, axis_levels: np.ndarray, probabilities: np.ndarray) -> "SmoothTerm":
         """This term with its binding default caps raised, as far as there is room."""
-        binding, local = (
-            self.binding_axes(axis_levels, probabilities),
-            self.prior.local_levels(len(self.caps)),
-        )
+        binding = self.binding_axes(axis_levels, probabilities)
+        local = self.prior.local_levels(len(self.caps))
         if local and self.caps[0] < max(local) and self.x.shape[1] >= SHARP_ROWS:
             binding |= probabilities @ np.isin(axis_levels, local) > SHARP_SHARE
         binding &= self.can_grow

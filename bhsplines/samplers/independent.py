@@ -96,13 +96,10 @@ def _walk(log_weight: Array, log_weights: Array, thresholds: Array) -> Array:
     """Where the chain is after each proposal: 0 for its old state, i + 1 for proposal i."""
 
     def choose(current: tuple[Array, Array], offer: tuple) -> tuple[tuple[Array, Array], Array]:
-        *offered, threshold = offer
-        is_accepted = offered[1] - current[1] > threshold  # False for NaN
-        current = (
-            jnp.where(is_accepted, offered[0], current[0]),
-            jnp.where(is_accepted, offered[1], current[1]),
-        )
-        return current, current[0]
+        number, offered, threshold = offer
+        is_accepted = offered - current[1] > threshold  # False for NaN
+        index = jnp.where(is_accepted, number, current[0])
+        return (index, jnp.where(is_accepted, offered, current[1])), index
 
     numbers = jnp.arange(1, len(log_weights) + 1, dtype=jnp.int32)
     return jax.lax.scan(choose, (jnp.int32(0), log_weight), (numbers, log_weights, thresholds))[1]

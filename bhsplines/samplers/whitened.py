@@ -10,10 +10,7 @@ import numpy as np
 from bhsplines.arrays import Array, pytree, row
 from bhsplines.likelihoods import Coefficients, Parameters, Points, Regression
 from bhsplines.likelihoods.pooled import PooledLikelihood
-from bhsplines.samplers.pilot import (
-    membership,
-    split,
-)
+from bhsplines.samplers.pilot import membership, split
 from bhsplines.samplers.reversible_jump import JumpProposal, Position
 from bhsplines.samplers.term_frames import TermFrame
 
@@ -80,27 +77,27 @@ class WhitenedRegression:
         )
 
     def logdensity(self, position: Position) -> Array:
-        log_prior, draw = self._log_prior_and_draw(position)
-        return log_prior + self.model.log_likelihood(draw.coefficients, self.points)
+        log_prior, coefficients = self._log_prior(position)
+        return log_prior + self.model.log_likelihood(coefficients, self.points)
 
     def draw(self, position: Position) -> Draw:
         """What is kept of a position."""
-        return self._log_prior_and_draw(position)[1]
+        return self._kept(self.place(position)[1], position.log_scale)
 
     def weigh(self, pool: Position) -> tuple[Array, Draw]:
-        log_priors, draws = jax.vmap(self._log_prior_and_draw)(pool)
-        return log_priors + self.pooled(self.model, draws.coefficients, self.points), draws
+        log_priors, coefficients = jax.vmap(self._log_prior)(pool)
+        log_likelihoods = self.pooled(self.model, coefficients, self.points)
+        return log_priors + log_likelihoods, jax.vmap(self._kept)(coefficients, pool.log_scale)
 
-    def _log_prior_and_draw(self, position: Position) -> tuple[Array, Draw]:
+    def _log_prior(self, position: Position) -> tuple[Array, Coefficients]:
         parameters, coefficients, log_jacobians = self.place(position)
-        log_prior = self.model.log_prior(parameters) + log_jacobians.sum()
-        return log_prior, Draw(coefficients, position.log_scale, self._probes(coefficients))
+        return self.model.log_prior(parameters) + log_jacobians.sum(), coefficients
 
-    def _probes(self, coefficients: Coefficients) -> tuple[Array, ...]:
+    def _kept(self, coefficients: Coefficients, log_scale: Array) -> Draw:
         probes = []
         for i, term in enumerate(self.model.terms):
             # A lattice in the unit cube whose projection on each axis is an even grid.
             x = np.outer(np.arange(PROBES), (1, 7, 9)[: len(term.basis.shape)]) % PROBES / (PROBES - 1)
             levels = row(term.axis_levels, coefficients.level[i])
             probes.append(term.basis.evaluate(coefficients.smooth[i], term.basis.features(x), levels))
-        return tuple(probes)
+        return Draw(coefficients, log_scale, tuple(probes))
