@@ -15,8 +15,8 @@ import bhsplines as bh
 from benchmarks import numpyro_peer
 from benchmarks.cases import Case, probe_rows
 from benchmarks.common import CHAINS, Table, machine, nuts, nuts_chain, peak_gigabytes, timed
+from bhsplines.runtime.programs import compilations
 from bhsplines.samplers import diagnose
-from bhsplines.samplers.programs import compilations
 
 TARGET = 1000
 

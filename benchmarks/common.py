@@ -16,7 +16,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from bhsplines.threads import cores
+from bhsplines.runtime.threads import cores
 
 CHAINS, DRAWS, WARM_UP = 4, 1000, 500
 

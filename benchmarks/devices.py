@@ -3,7 +3,7 @@
 import bhsplines as bh
 from benchmarks.cases import CASES
 from benchmarks.common import DRAWS, Table, machine, timed
-from bhsplines.threads import cores
+from bhsplines.runtime.threads import cores
 
 
 def main() -> None:

@@ -17,8 +17,9 @@ from benchmarks.cases import Case
 from benchmarks.common import DRAWS, nuts
 from bhsplines.inputs import Design
 from bhsplines.likelihoods import error_logpdf
-from bhsplines.models.problem import Problem
 from bhsplines.priors import Term
+from bhsplines.regression.options import Options
+from bhsplines.regression.problem import Problem
 
 
 class Data(NamedTuple):
@@ -101,7 +102,7 @@ def _at_levels(smooth: Any, levels: tuple[int, ...]) -> Term:
 def prepare(case: Case, frame: Any, levels: list[tuple[int, ...]], centred: bool) -> tuple:
     """The problem, the layout, the data and a starting point. `levels` are the mean's, then sigma's."""
     design, arrays = Design.learn(case.formula, frame, sigma=case.sigma)
-    problem = Problem.build(design, arrays, prior=case.prior, errors=case.errors)
+    problem = Problem.build(design, arrays, Options(prior=case.prior, errors=case.errors))
     terms = tuple(map(_at_levels, problem.smooths, levels))
     bases = tuple(map(_basis, terms, problem.rows.features))
     link = problem.sigma_prior.sigma_link(problem.noise)
@@ -111,7 +112,9 @@ def prepare(case: Case, frame: Any, levels: list[tuple[int, ...]], centred: bool
     )
     data = Data(problem.rows.y[0], problem.rows.mean_linear[:, 0], bases, terms, link, linear_prior)
     size = len(problem.linear_prior.target) + sum(map(len, bases)) + sum(t.scale is not None for t in terms)
-    layout = Layout(problem.mean_terms, problem.sigma_prior.has_intercept, problem.student, centred)
+    layout = Layout(
+        problem.mean_terms, problem.sigma_prior.has_intercept, problem.errors == "student", centred
+    )
     return problem, layout, data, np.zeros(size)
 
 

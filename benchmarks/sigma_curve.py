@@ -18,10 +18,10 @@ import pandas as pd
 import bhsplines as bh
 from benchmarks.common import Table
 from bhsplines.batch.engine import dataset_seed, fit_each
+from bhsplines.runtime.threads import cores
 from bhsplines.studies.distances import kullback_leibler
 from bhsplines.studies.scenarios import Regression
 from bhsplines.studies.truths import SIGMAS
-from bhsplines.threads import cores
 
 LARGE = {"s(x)": "s(x, k=30)", "s(x) + s(z)": "s(x, k=30) + s(z, k=30)", "te(x, z)": "te(x, z, k=8)"}
 METHODS = {"ours": "bhsplines", "even": "`shapes=False`", "large": "mgcv, k=30", "default": "mgcv's default"}

@@ -24,7 +24,7 @@ from benchmarks.common import DRAWS, machine, smallest_ess, timed
 from benchmarks.peers import launch, report
 from benchmarks.peers.forms import FORMS, NO_SCALE, in_better_form, rate
 from benchmarks.peers.job import Job, Run
-from bhsplines.threads import cores
+from bhsplines.runtime.threads import cores
 
 AGREEMENT = 1.0  # posterior sds; not tighter, as the peer fixes the levels that we average over
 AGREEMENT_ACROSS_PRIORS = 2.0

@@ -15,11 +15,11 @@ _EXPORTS = {
     "batch.runner": ["RunReport", "run_config"],
     "errors": ["ConvergenceWarning", "DataWarning", "InputError"],
     "inputs": ["ReadOptions"],
-    "models.drift": ["drift"],
-    "models.mode": ["posterior_mode"],
-    "models.prior_draws": ["plot_prior", "sample_prior"],
-    "models.regression": ["regress"],
-    "models.white_noise": ["white_noise"],
+    "diffusion.api": ["drift"],
+    "regression.mode": ["posterior_mode"],
+    "regression.prior_draws": ["plot_prior", "sample_prior"],
+    "regression.api": ["regress"],
+    "series.api": ["white_noise"],
     "priors": [
         "AdaptiveSpline",
         "Dirichlet",
@@ -38,17 +38,17 @@ _EXPORTS = {
         "TruncatedSeries",
         "Uniform",
     ],
-    "results.comparison": ["compare"],
-    "results.drift": ["DriftFit"],
-    "results.paths": ["simulate_paths"],
-    "results.regression": ["RegressionFit"],
-    "results.series": ["WhiteNoiseFit"],
+    "regression.comparison": ["compare"],
+    "diffusion.fit": ["DriftFit"],
+    "diffusion.simulation": ["simulate_paths"],
+    "regression.fit": ["RegressionFit"],
+    "series.fit": ["WhiteNoiseFit"],
     "results.storage": ["load"],
     "samplers": ["reversible_jump"],
     "studies.distances": ["d2", "hellinger", "kl_second_moment", "kullback_leibler"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
-_OPTIONAL = {"HeteroskedasticRegressor": "models.estimator"}  # left out of `import *`
+_OPTIONAL = {"HeteroskedasticRegressor": "regression.estimator"}  # left out of `import *`
 _PACKAGES = ["bases", "datasets", "likelihoods", "priors", "samplers"]
 __all__ = sorted([*_HOMES, *_PACKAGES])
 

@@ -5,10 +5,12 @@ import pandas as pd
 
 from bhsplines.bases import SplineBasis, UnitMap
 from bhsplines.inputs import Design
+from bhsplines.likelihoods.laws import NormalLaw, StudentLaw
 from bhsplines.priors import FlooredExp
-from bhsplines.results.convergence import Convergence
+from bhsplines.regression.draws import RegressionDraws
+from bhsplines.regression.fit import RegressionFit
 from bhsplines.results.curve import Curve, Predictor
-from bhsplines.results.regression import RegressionDraws, RegressionFit
+from bhsplines.samplers.convergence import Convergence
 
 SHAPE = (2, 40)  # chains, draws
 
@@ -46,7 +48,7 @@ def made_up_fit(formula, data, *, student=False, link=None, **arguments):
 
     mean = predictor(design.mean, arrays.mean, np.linalg.lstsq(arrays.mean.linear, arrays.y)[0], "mean: ")
     eta = predictor(design.sigma, arrays.sigma, 0.0, "")
-    df = rng.uniform(4, 6, SHAPE) if student else None
-    draws = RegressionDraws(mean, eta, link or FlooredExp(0.01), 1.0, df)
+    law = StudentLaw(rng.uniform(4, 6, SHAPE)) if student else NormalLaw()
+    draws = RegressionDraws(mean, eta, link or FlooredExp(0.01), 1.0, law)
     convergence = Convergence.of({"beta": rng.normal(size=SHAPE)}, 10)
     return RegressionFit(convergence, ("A note.",), design, arrays.frame, draws)

@@ -7,7 +7,8 @@ from scipy import stats
 
 import bhsplines as bh
 from bhsplines.bases import bspline_basis
-from bhsplines.models.smooths import SmoothTerm
+from bhsplines.regression.caps import cap_notes
+from bhsplines.regression.smooths import SmoothTerm
 from tests.conjugate_fits import conjugate_fit
 from tests.made_up_fits import made_up_fit, table
 
@@ -134,7 +135,7 @@ def test_a_binding_cap_is_a_finding_and_is_printed_once(engel_fit):
     term = SmoothTerm(
         curve.label, bh.AdaptiveSpline(), curve.maps, np.zeros((1, 1)), None, curve.caps, False, False
     )
-    (note,) = term.cap_note(capped)
+    (note,) = cap_notes([term], [capped])
     fit = dataclasses.replace(engel_fit, notes=("3 rows were dropped.", note))
     assert fit.check().findings[-1] == note and "dropped" not in repr(fit.check())
     assert repr(fit).count("against its cap") == 1

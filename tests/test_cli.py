@@ -93,7 +93,7 @@ def test_every_argument_of_regress_has_a_flag(calls):
         "device": "cpu",
         "precision": "float32",
     }
-    from bhsplines.models.regression import regress
+    from bhsplines.regression.api import regress
 
     assert set(inspect.signature(regress).parameters) == {"formula", "data", *calls[0]}
 

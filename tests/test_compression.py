@@ -10,8 +10,9 @@ from bhsplines.inputs import Design
 from bhsplines.likelihoods import Coefficients, Parameters, compress
 from bhsplines.likelihoods.points import bucket, pad
 from bhsplines.likelihoods.pooled import PooledLikelihood
-from bhsplines.models import posterior
-from bhsplines.models.problem import Problem
+from bhsplines.regression import joint
+from bhsplines.regression.options import Options
+from bhsplines.regression.problem import Problem
 
 N = 30_000
 RNG = np.random.default_rng(0)
@@ -27,7 +28,7 @@ DATA["y"] = 5 * DATA["x"] + DATA["z"] + np.exp(np.sin(5 * DATA["x"])) * RNG.stan
 
 def problem_of(formula, sigma, rows=N, **options):
     data = {name: column[:rows] for name, column in DATA.items()}
-    return Problem.build(*Design.learn(formula, data, sigma=sigma, weights="w"), **options)
+    return Problem.build(*Design.learn(formula, data, sigma=sigma, weights="w"), Options(**options))
 
 
 def random_coefficients(model, level, size):
@@ -72,7 +73,7 @@ def test_compressed_points_have_the_rows_likelihood(formula, sigma, is_exact):
 )
 def test_a_pool_has_the_likelihoods_of_its_members(formula, sigma, errors, route, x64):
     problem = problem_of(formula, sigma, rows=6000, errors=errors)
-    compressed = None if problem.student else compress(problem.rows, 32, problem.mean_terms > 0)
+    compressed = None if errors == "student" else compress(problem.rows, 32, problem.mean_terms > 0)
     model, points = problem.model, pad(compressed.points if compressed else problem.rows)
     pooled = PooledLikelihood.plan(model, points, 1, False)
     assert route == ("grids" if pooled.grids else "points" if pooled.moments is None else "moments")
@@ -101,15 +102,13 @@ def test_sums_over_a_fine_grid_are_those_over_the_points(shape, x64):
 
 
 def test_a_coarse_grid_is_refuted_by_the_rows_and_refined(monkeypatch):
-    errors, measure = [], posterior.shortcut_error
+    errors, measure = [], joint.shortcut_error
     monkeypatch.setattr(fine_grid, "CELLS_PER_INTERVAL", 1)
-    monkeypatch.setattr(
-        posterior, "shortcut_error", lambda *args: errors.append(measure(*args)) or errors[-1]
-    )
+    monkeypatch.setattr(joint, "shortcut_error", lambda *args: errors.append(measure(*args)) or errors[-1])
     data = {name: DATA[name][:4000] for name in "xz"}
     data["y"] = np.exp(0.6 * np.sin(14 * data["x"])) * np.random.default_rng(0).standard_normal(4000)
     assert bh.regress("y ~ 1", data, sigma="s(x, max_level=9) + z", target_ess=100).converged
-    assert errors[0] > posterior.TOLERANCE >= errors[-1]
+    assert errors[0] > joint.TOLERANCE >= errors[-1]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -117,7 +116,7 @@ def test_compression_does_not_flatter_curves_that_are_wild_where_rows_are_few(se
     rng = np.random.default_rng(seed)
     x = np.append(rng.random(1000), 1 + 2 * rng.random(8))
     data = {"x": x, "y": rng.standard_normal(len(x))}
-    problem = Problem.build(*Design.learn("y ~ x", data, sigma="s(x)"), bounds={"x": (0, 3)})
+    problem = Problem.build(*Design.learn("y ~ x", data, sigma="s(x)"), Options(bounds={"x": (0, 3)}))
     points, level = compress(problem.rows, 32).points, len(problem.model.terms[0].axis_levels) - 1
     for _ in range(20):
         wild = np.append(np.zeros(15), 5 * rng.standard_normal(20))
@@ -129,7 +128,7 @@ def test_compression_does_not_flatter_curves_that_are_wild_where_rows_are_few(se
 def test_no_dip_in_sigma_gains_from_a_node_with_a_negative_weight():
     rng = np.random.default_rng(0)
     data = {"x": rng.random(1000), "y": rng.exponential(size=1000)}
-    problem = Problem.build(*Design.learn("y ~ x", data, sigma="s(x)"))
+    problem = Problem.build(*Design.learn("y ~ x", data, sigma="s(x)"), Options())
     model, points = problem.model, compress(problem.rows, 32).points
     level = np.array([len(model.terms[0].axis_levels) - 1])
 
@@ -164,13 +163,11 @@ def test_the_log_density_matches_scipy_and_differentiates(errors, x64):
 
 
 def test_a_coarse_compression_is_refuted_by_the_rows_and_refined(monkeypatch):
-    errors, measure = [], posterior.shortcut_error
-    monkeypatch.setattr(posterior, "_cells", lambda problem: 1)
-    monkeypatch.setattr(
-        posterior, "shortcut_error", lambda *args: errors.append(measure(*args)) or errors[-1]
-    )
+    errors, measure = [], joint.shortcut_error
+    monkeypatch.setattr(joint, "_cells", lambda problem: 1)
+    monkeypatch.setattr(joint, "shortcut_error", lambda *args: errors.append(measure(*args)) or errors[-1])
     fit = bh.regress("y ~ x + z", DATA, sigma="s(x, max_level=12)")
-    assert errors[0] > posterior.TOLERANCE >= errors[-1]
+    assert errors[0] > joint.TOLERANCE >= errors[-1]
     x = np.linspace(0.02, 0.98, 9)
     log_sigma = np.log(fit.sigma({"x": x}))
     assert np.max(np.abs(log_sigma.mean((0, 1)) - np.sin(5 * x)) / log_sigma.std((0, 1))) < 4

@@ -12,8 +12,9 @@ from scipy.signal import lfilter
 
 import bhsplines as bh
 from bhsplines.cli import main
-from bhsplines.inputs.paths import read_paths
-from bhsplines.samplers import Backend, backend
+from bhsplines.diffusion.inputs import read_paths
+from bhsplines.runtime import backend
+from bhsplines.runtime.backend import Backend
 
 ORACLE = Path(__file__).parent / "data" / "oracles" / "drift_a"
 STEP, AT = 0.01, np.array([-0.8, 0.0, 0.8])

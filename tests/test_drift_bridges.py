@@ -8,16 +8,16 @@ from scipy.signal import lfilter
 from scipy.special import logsumexp, softmax
 
 import bhsplines as bh
-from bhsplines.inputs.paths import read_paths
+from bhsplines.diffusion.bridge_kernel import refresh_bridges
+from bhsplines.diffusion.bridged import build_diffusion, first_terms
+from bhsplines.diffusion.euler import solve_known
+from bhsplines.diffusion.inputs import read_paths
+from bhsplines.diffusion.lamperti import Lamperti, StateGrid
+from bhsplines.diffusion.likelihood import BridgedDiffusion, Intervals
+from bhsplines.diffusion.problem import DriftProblem
+from bhsplines.diffusion.substeps import Guess, choose_substeps
 from bhsplines.likelihoods import Coefficients
-from bhsplines.likelihoods.bridges import BridgedDiffusion, Intervals
-from bhsplines.likelihoods.lamperti import Grid, Lamperti
-from bhsplines.models.drift_bridges import build_diffusion, first_terms
-from bhsplines.models.drift_euler import solve_known
-from bhsplines.models.drift_problem import DriftProblem
-from bhsplines.models.drift_substeps import Estimate, choose_substeps
-from bhsplines.samplers import Backend
-from bhsplines.samplers.bridges import refresh_bridges
+from bhsplines.runtime.backend import Backend
 
 
 def ornstein_uhlenbeck(steps, rate_step):
@@ -43,7 +43,7 @@ def transition_density(grid, drift, sigma, start, end, duration, substeps):
 
 def test_imputation_reaches_the_square_root_transition_law():
     end, unit = np.array([0.5, 0.9, 1.4, 2.2]), 0.36 * -np.expm1(-0.5) / 4
-    grid = Grid(np.linspace(0.02, 5, 2049), False)
+    grid = StateGrid(np.linspace(0.02, 5, 2049), False)
     density = transition_density(grid, lambda x: 1 - x, lambda x: 0.6 * np.sqrt(x), 1.3, end, 0.5, 4)
     exact = stats.ncx2.pdf(end / unit, 4 / 0.36, 1.3 * np.exp(-0.5) / unit) / unit
     np.testing.assert_allclose(density, exact, rtol=0.01)
@@ -52,8 +52,8 @@ def test_imputation_reaches_the_square_root_transition_law():
 def test_periodic_transitions_equal_those_on_the_line():
     functions = (lambda x: 1 + np.sin(x)), (lambda x: np.exp(0.3 * np.cos(x)))
     steps = -0.5, np.array([-1.5, -0.1, 0.4, 2.0]), 0.5, 4
-    circle = transition_density(Grid(np.linspace(0, 2 * np.pi, 2049), True), *functions, *steps)
-    line = transition_density(Grid(np.linspace(-7, 7, 2049), False), *functions, *steps)
+    circle = transition_density(StateGrid(np.linspace(0, 2 * np.pi, 2049), True), *functions, *steps)
+    line = transition_density(StateGrid(np.linspace(-7, 7, 2049), False), *functions, *steps)
     np.testing.assert_allclose(circle, line, rtol=0.003)
 
 
@@ -63,7 +63,7 @@ def always_accept(rng_key, diffusion, tables, bridges):
 
 @pytest.mark.parametrize(("kernel", "is_right"), [(refresh_bridges, True), (always_accept, False)])
 def test_bridges_across_a_barrier_have_their_exact_law_only_under_the_right_kernel(kernel, is_right):
-    grid, count, ends, step = Grid(np.linspace(-4, 4, 513), False), 4096, (-0.9, 0.6), 0.6
+    grid, count, ends, step = StateGrid(np.linspace(-4, 4, 513), False), 4096, (-0.9, 0.6), 0.6
     tables = Lamperti.of(np.diff(grid.edges), 2 * np.sin(2 * grid.middles), np.ones(512), False)
     intervals = Intervals.of(grid, *(np.full(count, a) for a in (ends[0], ends[1] - ends[0], step)))
 
@@ -100,7 +100,7 @@ def test_beyond_the_bounds_the_drift_has_slopes_of_its_own():
 def test_auto_refines_only_where_the_bias_shows(steps, rate_step, expected):
     path = read_paths(ornstein_uhlenbeck(steps, rate_step), rate_step)
     problem = DriftProblem.build(path.steps, None, None, None, None)
-    assert choose_substeps(problem, Estimate.rough(problem), 16) == expected
+    assert choose_substeps(problem, Guess.rough(problem), 16) == expected
 
 
 @pytest.mark.parametrize("diffusion", [1.0, None])
@@ -111,7 +111,7 @@ def test_auto_sees_a_few_long_steps_that_hold_most_of_the_time(diffusion):
         x.append(decay * x[-1] + np.sqrt((1 - decay**2) / 2) * noise)
     steps = read_paths(np.array(x), np.append(0, h.cumsum()), max_gap=np.inf).steps
     problem = DriftProblem.build(steps, diffusion, None, None, None)
-    estimate = Estimate.of_known(problem, *solve_known(problem)) if diffusion else Estimate.rough(problem)
+    estimate = Guess.of_known(problem, *solve_known(problem)) if diffusion else Guess.rough(problem)
     assert choose_substeps(problem, estimate, 16) > 1
 
 

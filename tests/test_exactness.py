@@ -10,13 +10,15 @@ import pytest
 from scipy import special, stats
 
 import bhsplines as bh
-from bhsplines.arrays import pytree
 from bhsplines.likelihoods import Points, Regression
-from bhsplines.models import posterior, sampling
-from bhsplines.models.sampling import Sampling, sample_whitened
 from bhsplines.priors import FlooredExp, LinearPrior
-from bhsplines.samplers import Backend, WhitenedRegression, find_frames
+from bhsplines.regression import joint
+from bhsplines.runtime.arrays import pytree
+from bhsplines.runtime.backend import Backend
+from bhsplines.samplers import WhitenedRegression, find_frames, schedule
 from bhsplines.samplers.conditional import ConditionalRegression
+from bhsplines.samplers.schedule import sample_whitened
+from bhsplines.samplers.settings import Sampling
 from tests.reference import (
     GRID,
     Answer,
@@ -93,8 +95,8 @@ def error(result, answer, cap, *extra):
 @pytest.fixture(params=["independent proposals", "jump and moves"])
 def each_kernel(request, monkeypatch):
     """Keep the sampler to one kernel, however well it mixes."""
-    monkeypatch.setattr(sampling, "INDEPENDENT_RATE", 0.0 if "independent" in request.param else 2.0)
-    monkeypatch.setattr(sampling, "POOR_ESS_PER_DRAW", (0.0, 0.0))
+    monkeypatch.setattr(schedule, "INDEPENDENT_RATE", 0.0 if "independent" in request.param else 2.0)
+    monkeypatch.setattr(schedule, "POOR_ESS_PER_DRAW", (0.0, 0.0))
 
 
 def test_one_term(each_kernel):
@@ -142,7 +144,7 @@ def test_a_dropped_jacobian_is_caught(each_kernel, monkeypatch):
         def place(self, position):
             return *WhitenedRegression.place(self, position)[:2], np.zeros(1)
 
-    monkeypatch.setattr(posterior, "WhitenedRegression", NoJacobian)
+    monkeypatch.setattr(joint, "WhitenedRegression", NoJacobian)
     assert error(fit("y ~ a", "s(a)", 5), normal_answer("a", 5), 5) > 2 * LIMIT
 
 
@@ -153,7 +155,7 @@ def test_a_dropped_proposal_ratio_is_caught(each_kernel, monkeypatch, columns, s
         proposal = frames.proposal._replace(log_prob=np.zeros(frames.proposal.log_prob.shape))
         return WhitenedRegression(model, points, frames._replace(proposal=proposal), pooled)
 
-    monkeypatch.setattr(posterior, "WhitenedRegression", flat_ratio)
+    monkeypatch.setattr(joint, "WhitenedRegression", flat_ratio)
     assert error(fit("y ~ a", sigma, cap), normal_answer(columns, cap), cap) > 2 * LIMIT
 
 
@@ -179,7 +181,7 @@ def smooth_mean_answer():
 
 @pytest.mark.parametrize("target", [WhitenedRegression, ConditionalRegression])
 def test_smooth_mean_with_weights(monkeypatch, target):
-    monkeypatch.setattr(posterior, "WhitenedRegression", target)
+    monkeypatch.setattr(joint, "WhitenedRegression", target)
     mean_prior = bh.AdaptiveSpline(levels=bh.Geometric(0.3, max_level=3), scale=bh.HalfCauchy(1.0), decay=2)
     result = fit("wavy ~ a + s(b)", "s(a)", 3, weights="w", mean_prior=mean_prior)
     assert error(result, smooth_mean_answer(), 3, result.mean(NEW)) < LIMIT

@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 import bhsplines as bh
-from bhsplines.results import loo
+from bhsplines.regression import loo
 from tests.conjugate_fits import conjugate_fit
 from tests.made_up_fits import made_up_fit, table
 

@@ -14,8 +14,8 @@ from threadpoolctl import threadpool_info
 
 import bhsplines as bh
 from bhsplines.batch.engine import dataset_seed, fit_each
-from bhsplines.samplers.programs import compilations
-from bhsplines.threads import one_blas_thread
+from bhsplines.runtime.programs import compilations
+from bhsplines.runtime.threads import one_blas_thread
 
 ENGEL = bh.datasets.engel()
 FRAMES = [ENGEL.sample(60 + 25 * i, random_state=i) for i in range(7)]

@@ -10,7 +10,7 @@ from matplotlib.text import Text
 from scipy import stats
 
 import bhsplines as bh
-from bhsplines.results.plots import style
+from bhsplines.results import style
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -6,7 +6,8 @@ import pytest
 from scipy import optimize, special, stats
 
 import bhsplines as bh
-from bhsplines.results import chunks, mixture
+from bhsplines.likelihoods.laws import NormalLaw, StudentLaw
+from bhsplines.regression import chunks, mixture
 from tests.conjugate_fits import conjugate_fit
 from tests.made_up_fits import made_up_fit, table
 
@@ -40,7 +41,7 @@ def laws(fit, new):
 
     mean, sigma = total(fit.draws.mean, arrays.mean), fit.draws.to_sigma(total(fit.draws.eta, arrays.sigma))
     scale = sigma / (1 if arrays.weights is None else np.sqrt(arrays.weights))
-    df = fit.draws.df
+    df = fit.draws.law.variables().get("df")
     return mean, sigma, stats.norm(mean, scale) if df is None else stats.t(df.reshape(-1, 1), mean, scale)
 
 
@@ -81,15 +82,15 @@ def test_quantiles_of_hard_mixtures(df, spread):
     rng = np.random.default_rng(0)
     location = 1e6 + spread * rng.exponential(size=(3, 200))
     scale = np.exp(min(spread, 1.5) * rng.normal(size=(3, 200)))
-    df = None if df is None else df * np.exp(0.2 * rng.normal(size=200))
+    law = NormalLaw() if df is None else StudentLaw(df * np.exp(0.2 * rng.normal(size=200)))
     probs = [1e-6, 0.0213, 0.3013, 0.5013, 0.9013, 1 - 1e-6]
-    got = mixture.quantiles([mixture.Quantile(p, df) for p in probs], location, scale) - 1e6
+    got = mixture.quantiles([mixture.Quantile(p, law) for p in probs], location, scale) - 1e6
     for row, column in np.ndindex(got.shape):
         offset, p = location[row] - 1e6, probs[column]
 
         def excess(q, offset=offset, p=p, row=row):
             z = (q - offset) / scale[row]
-            return mixture.standard_cdf(z if p < 0.5 else -z, df).mean() - min(p, 1 - p)
+            return law.cdf(z if p < 0.5 else -z).mean() - min(p, 1 - p)
 
         exact = optimize.brentq(excess, -1e30, 1e30, maxiter=500)
         assert got[row, column] == pytest.approx(exact, rel=2e-5, abs=2e-5)
@@ -174,8 +175,8 @@ def test_no_rows(rich):
 def test_residuals_are_normal_scores(rich):
     mean, sigma, _ = laws(rich, table())
     z = (table().y - mean.mean(0)) / np.exp(np.log(sigma).mean(0)) * np.sqrt(table().w)
-    if rich.draws.df is not None:
-        z = np.sign(z) * stats.norm.isf(stats.t.sf(abs(z), np.median(rich.draws.df)))
+    if "df" in rich.posterior:
+        z = np.sign(z) * stats.norm.isf(stats.t.sf(abs(z), np.median(rich.posterior.df)))
     np.testing.assert_allclose(rich.residuals(), z, rtol=1e-3)  # the floor bends the log link a little
 
 

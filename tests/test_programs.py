@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import bhsplines as bh
-from bhsplines.samplers import Backend, programs
+from bhsplines.runtime import programs
+from bhsplines.runtime.backend import Backend
 from bhsplines.studies.distances import d2
 
 

@@ -12,11 +12,11 @@ import pytest
 from scipy import stats
 
 import bhsplines as bh
-from bhsplines.models import skew
-from bhsplines.models.standardise import resolution_floor
-from bhsplines.results.convergence import Convergence
+from bhsplines.regression import skew
+from bhsplines.regression.standardise import resolution_floor
+from bhsplines.runtime.programs import compilations
 from bhsplines.samplers import chains
-from bhsplines.samplers.programs import compilations
+from bhsplines.samplers.convergence import Convergence
 
 ENGEL = bh.datasets.engel()
 NEW = pd.DataFrame({"income": [400.0, 1000.0, 2500.0]})
@@ -266,7 +266,7 @@ def test_float32_matches_float64(engel_fit):
 
 
 def test_float32_is_dropped_where_it_does_not_match(monkeypatch):
-    monkeypatch.setattr("bhsplines.models.posterior.TOLERANCE", 0.002)  # met by ordinary data, not by these
+    monkeypatch.setattr("bhsplines.regression.joint.TOLERANCE", 0.002)  # met by ordinary data, not by these
     rng = np.random.default_rng(0)
     x = rng.random(250)
     y = 1 + x + 1e-9**x * rng.standard_normal(250)

@@ -7,14 +7,15 @@ import pytest
 from scipy.special import eval_legendre
 
 import bhsplines as bh
-from bhsplines.arrays import pytree
 from bhsplines.bases.series import KINDS, SeriesBasis
 from bhsplines.likelihoods.girsanov import Information, girsanov
-from bhsplines.models.sampling import Sampling, sample_whitened
-from bhsplines.samplers import Backend
-from bhsplines.samplers.conjugate import ConjugateSeries
+from bhsplines.runtime.arrays import pytree
+from bhsplines.runtime.backend import Backend
 from bhsplines.samplers.reversible_jump import build_proposal
+from bhsplines.samplers.schedule import sample_whitened
+from bhsplines.samplers.settings import Sampling
 from bhsplines.samplers.term_frames import log_posterior_table, scale_grid, term_frame
+from bhsplines.series.conjugate import ConjugateSeries
 
 MIDDLES = (np.arange(2**14) + 0.5) / 2**14
 

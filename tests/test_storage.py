@@ -126,9 +126,9 @@ def test_what_is_not_a_whole_fit_is_refused(saved, tmp_path):
 
 def test_a_newer_file_asks_for_an_upgrade(saved, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT_VERSION", 2)
+        patch.setattr(storage, "FORMAT_VERSION", 3)
         bh.load(saved).save(tmp_path / "newer.nc")
-    with pytest.raises(bh.InputError, match=r"format version 2.*Upgrade"):
+    with pytest.raises(bh.InputError, match=r"format version 3.*Upgrade"):
         bh.load(tmp_path / "newer.nc")
     monkeypatch.delitem(storage_codec.KINDS, "spline_basis")
     with pytest.raises(bh.InputError, match=r"'spline_basis'.*Upgrade"):

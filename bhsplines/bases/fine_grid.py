@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from bhsplines.arrays import Array
 from bhsplines.bases.protocol import Basis
 from bhsplines.bases.splines import SplineBasis, bspline_basis, local_basis
+from bhsplines.runtime.arrays import Array
 
 ORDER = 4
 CELLS_PER_INTERVAL = 3  # of the finest level; a spline whose level divides the cells is reproduced exactly

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from bhsplines.arrays import Array
+from bhsplines.runtime.arrays import Array
 
 
 class Basis(Protocol):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bhsplines import checks
-from bhsplines.arrays import Array, namespace
+from bhsplines.runtime.arrays import Array, namespace
 
 KINDS = ("fourier", "cosine", "legendre", "haar", "schauder")
 

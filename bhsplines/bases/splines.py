@@ -18,8 +18,8 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from bhsplines import checks
-from bhsplines.arrays import Array, namespace
 from bhsplines.errors import InputError
+from bhsplines.runtime.arrays import Array, namespace
 
 
 def local_basis(x: Array, level: Array, order: int, clamped: bool) -> tuple[Array, list[Array]]:

@@ -9,6 +9,8 @@ import numpy as np
 
 import bhsplines as bh
 from bhsplines import checks
+from bhsplines.diffusion.api import MAX_SUBSTEPS
+from bhsplines.diffusion.inputs import SECONDS
 from bhsplines.errors import InputError
 from bhsplines.inputs import ReadOptions
 from bhsplines.inputs.cells import Role
@@ -16,16 +18,14 @@ from bhsplines.inputs.design import column_roles
 from bhsplines.inputs.expressions import Evaluator, Expression
 from bhsplines.inputs.formula import parse_formula, parse_sigma
 from bhsplines.inputs.names import shorten, suggestion
-from bhsplines.inputs.paths import SECONDS
 from bhsplines.inputs.specs import parse_spec
 from bhsplines.inputs.table import load
-from bhsplines.models.drift import MAX_SUBSTEPS
-from bhsplines.models.sampling import Sampling
-from bhsplines.priors import Normal, Prior, TruncatedSeries, Uniform
+from bhsplines.priors import TruncatedSeries
+from bhsplines.regression import options
+from bhsplines.samplers.settings import Sampling
 
 MODELS = ("regress", "drift", "white_noise")
 OF_THE_RUN = ("data", "seed", "progress", "device", "precision")  # never one fit's own
-_CHOICES = {"errors": ("normal", "student"), "missing": ("raise", "drop")}
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,10 @@ def keys(model: str) -> list[str]:
 def convert(model: str, table: Mapping[str, Any]) -> dict[str, Any]:
     """TOML values as Python arguments, checked as far as they can be without the data."""
     Sampling(**{key: table[key] for key in inspect.signature(Sampling).parameters if key in table})
-    return {key: _convert(model, key, value) for key, value in table.items()}
+    converted = {key: _convert(model, key, value) for key, value in table.items()}
+    if model == "regress":
+        options.Options(**{key: converted[key] for key in options.HELP if key in converted})
+    return converted
 
 
 def columns(model: str, arguments: Mapping[str, Any]) -> dict[str, Role]:
@@ -99,7 +102,7 @@ def with_data(model: str, arguments: Mapping[str, Any], data: Any) -> dict[str, 
 
 def _convert(model: str, key: str, value: Any) -> Any:
     match key:
-        case "prior" | "mean_prior":
+        case _ if key in options.SPECS:
             value = (
                 {k: parse_spec(v, key) for k, v in value.items()}
                 if type(value) is dict
@@ -107,20 +110,10 @@ def _convert(model: str, key: str, value: Any) -> Any:
             )
             if model != "regress":
                 checks.instance(key, value, TruncatedSeries)
-            for prior in value.values() if isinstance(value, dict) else [value]:
-                if not isinstance(prior, Prior):
-                    raise InputError(f"{key} must be a prior such as AdaptiveSpline(); got {prior!r}.")
-        case "beta_prior":
-            checks.instance(key, value := parse_spec(value, key), Normal, Uniform)
         case "read":
             refuse_unknown(value, inspect.signature(ReadOptions).parameters, "[read]")
             value = ReadOptions(**value)
-        case "bounds" if model == "regress":
-            if not isinstance(value, dict):
-                raise InputError(f"bounds must be a table such as {{x = [0, 1]}}; got {value!r:.80}.")
-            for name, interval in value.items():
-                checks.interval(f"bounds.{name}", interval)
-        case "bounds":
+        case "bounds" if model != "regress":
             checks.interval(key, value)
         case "substeps" if value != "auto":
             checks.integer('substeps, if not "auto",', value, most=MAX_SUBSTEPS)
@@ -128,11 +121,7 @@ def _convert(model: str, key: str, value: Any) -> Any:
             checks.one_of(key, value, SECONDS)
         case "backwards":
             checks.one_of(key, value, (False, True))
-        case "sigma":
-            parse_sigma(value)
-        case "errors" | "missing":
-            checks.one_of(key, value, _CHOICES[key])
-        case "weights" | "x" | "by" | "coefficients" | "path" if not isinstance(value, str):
+        case "x" | "by" | "coefficients" | "path" if not isinstance(value, str):
             raise InputError(f"{key} must be the name of a column; got {value!r:.80}.")
         case "n" | "period":
             checks.number(key, value, 0)

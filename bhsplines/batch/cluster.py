@@ -16,7 +16,7 @@ from bhsplines import __version__
 from bhsplines.batch.engine import MAX_BATCH_SIZE, fit_each
 from bhsplines.batch.jobs import Job, Outcome
 from bhsplines.errors import InputError
-from bhsplines.samplers.backend import find_devices
+from bhsplines.runtime.backend import find_devices
 
 MOST = {"workers": 1024, "chunk": 4 * MAX_BATCH_SIZE}
 CPU_CHUNK, GPU_CHUNK, SAVED_CHUNK = 16, 2048, 64  # the most data sets in a task, by default

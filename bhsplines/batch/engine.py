@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 from bhsplines import checks
 from bhsplines.batch.lockstep import MAX_LANES, Lockstep
 from bhsplines.errors import QUIET
-from bhsplines.samplers.backend import BATCH_BACKEND, Backend, find_devices, run_now
-from bhsplines.threads import cores, one_blas_thread
+from bhsplines.runtime.backend import BATCH_BACKEND, Backend, find_devices, run_now
+from bhsplines.runtime.threads import cores, one_blas_thread
 
 T = TypeVar("T")
 MAX_BATCH_SIZE = 4096

@@ -14,7 +14,7 @@ from bhsplines.batch import arguments
 from bhsplines.batch.engine import FailedFit, dataset_seed
 from bhsplines.batch.sources import file_digest
 from bhsplines.errors import InputError
-from bhsplines.samplers.backend import Backend
+from bhsplines.runtime.backend import Backend
 from bhsplines.studies.grid import Replicate
 
 

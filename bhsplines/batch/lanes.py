@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bhsplines.arrays import Array
+from bhsplines.runtime.arrays import Array
 
 LARGE = 16_384  # bytes per lane; smaller arrays are cheaper to copy than to track
 _MOST_SHARED = 4

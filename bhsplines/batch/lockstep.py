@@ -16,8 +16,8 @@ from typing import Any
 import jax
 
 from bhsplines.batch.lanes import stack, unstack
-from bhsplines.samplers.backend import Backend
-from bhsplines.samplers.programs import Signature, program
+from bhsplines.runtime.backend import Backend
+from bhsplines.runtime.programs import Signature, program
 
 MAX_LANES = 512
 WORKING_MEMORY = 24  # a call's peak memory, as a multiple of its arguments

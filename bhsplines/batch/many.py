@@ -9,11 +9,11 @@ from typing import Any
 import pandas as pd
 
 from bhsplines.batch.engine import FailedFit, dataset_seed, fit_each
+from bhsplines.diffusion.api import drift
 from bhsplines.errors import ConvergenceWarning, DataWarning, InputError, warn
-from bhsplines.models.drift import drift
-from bhsplines.models.regression import regress
-from bhsplines.models.sampling import Sampling
-from bhsplines.models.white_noise import white_noise
+from bhsplines.regression.api import regress
+from bhsplines.samplers.settings import Sampling
+from bhsplines.series.api import white_noise
 
 Results = list[Any] | dict[Any, Any]
 

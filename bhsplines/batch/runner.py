@@ -16,8 +16,8 @@ from bhsplines.batch.jobs import Job
 from bhsplines.batch.sources import Source, find_source
 from bhsplines.errors import ConvergenceWarning, InputError, warn
 from bhsplines.inputs.names import listing
-from bhsplines.models.sampling import Sampling
 from bhsplines.results.output import PathLike, as_path
+from bhsplines.samplers.settings import Sampling
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
     import pandas as pd
 
     from bhsplines.cli.saving import load_regression
-    from bhsplines.results.chunks import Pass
+    from bhsplines.regression.chunks import Pass
     from bhsplines.results.output import write_csv
 
     fit, reference = load_regression(arguments.fit), load_regression(arguments.reference)
@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(
             f"The fits model different responses: {fit.design.response!r} and {reference.design.response!r}."
         )
-    if fit.draws.df is not None or reference.draws.df is not None:
+    if not (fit.draws.law.scale_is_sd and reference.draws.law.scale_is_sd):
         raise InputError("These measures are for normal errors, but a fit has Student-t errors.")
     rows: Any = reference.data if arguments.data is None else flags.source(arguments.data)
     if arguments.data is None and (lacking := [name for name in fit.data if name not in rows]):
@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> None:
             raise InputError(f"The rows of FIT2 have no column {lacking[0]!r}. Name the rows with --data.")
         rows = rows.assign(**{name: fit.data[name].array for name in lacking})
     models = [
-        Pass.over(one, rows, ("weights", "mean", "sigma"), flags.reading(arguments)).map(
+        Pass.over(one.estimate, rows, ("weights", "mean", "sigma"), flags.reading(arguments)).map(
             lambda block: np.column_stack([block.mean.mean(1), block.scale.mean(1)]), 2
         )
         for one in (fit, reference)

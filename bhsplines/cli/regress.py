@@ -13,6 +13,7 @@ from typing import Any
 import bhsplines as bh
 from bhsplines.cli import flags
 from bhsplines.errors import InputError
+from bhsplines.regression import options
 
 FILES = ("checks.txt", "sigma_summary.csv")
 PLOTS = ("terms", "residuals")
@@ -24,35 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "formula", metavar="FORMULA", help='the response and its mean: "y ~ x + group + s(z)"'
     )
     model = parser.add_argument_group("model")
-    model.add_argument(
-        "--sigma",
-        metavar="TERMS",
-        help='how the noise varies: "s(a) + te(b, c) + group + x", or "1" for not at all '
-        "(default: built from the mean's covariates)",
-    )
-    model.add_argument(
-        "--prior",
-        metavar="SPEC",
-        help="the prior of sigma's smooth terms, written as in Python, or a dict from terms to priors "
-        "(default: AdaptiveSpline)",
-    )
-    model.add_argument("--mean-prior", metavar="SPEC", help="the same, for the mean's smooth terms")
-    model.add_argument(
-        "--beta-prior",
-        metavar="SPEC",
-        help='"Normal(mean, sd)" or "Uniform(lower, upper)" for the linear coefficients (default: weak)',
-    )
-    model.add_argument(
-        "--bounds",
-        action="append",
-        metavar="NAME=LOWER,UPPER",
-        help="the interval of a smooth term's covariate to map onto [0, 1]; may be repeated",
-    )
-    model.add_argument("--errors", choices=("normal", "student"), help="their law (default: normal)")
-    model.add_argument("--weights", metavar="COLUMN", help="the variance of a row is sigma^2 / weight")
-    model.add_argument(
-        "--missing", choices=("raise", "drop"), help="what to do about incomplete rows (default: raise)"
-    )
+    for name, about in options.HELP.items():
+        shown: dict[str, Any] = {
+            "choices" if isinstance(about["metavar"], tuple) else "metavar": about["metavar"]
+        }
+        action = "append" if name == "bounds" else "store"
+        model.add_argument(_flag(name), action=action, help=about["help"], **shown)
     model.add_argument("--mode", action="store_true", help="find only the posterior mode, with no sampling")
     flags.add_output(parser, "DIR", "a folder for the summary, the checks, the plots and the saved fit")
     flags.add_sampling(parser)
@@ -66,17 +44,11 @@ def run(arguments: argparse.Namespace) -> None:
 
     sampling = flags.sampling(arguments) | flags.hardware(arguments)
     if arguments.mode and sampling:
-        raise InputError(
-            f"--mode does not sample, so --{min(sampling).replace('_', '-')} has no use with it."
-        )
+        raise InputError(f"--mode does not sample, so {_flag(min(sampling))} has no use with it.")
     results = Results(arguments, FIT_FILES + FILES, FIT_PLOTS + PLOTS)
-    model = flags.given(arguments, "sigma", "errors", "weights", "missing") | {
-        "prior": flags.spec(arguments.prior, "--prior"),
-        "mean_prior": flags.spec(arguments.mean_prior, "--mean-prior"),
-        "beta_prior": flags.spec(arguments.beta_prior, "--beta-prior"),
-        "bounds": _bounds(arguments.bounds),
-        "read": flags.reading(arguments),
-    }
+    model = flags.given(arguments, *options.HELP)
+    model |= {name: flags.spec(getattr(arguments, name), _flag(name)) for name in options.SPECS}
+    model |= {"bounds": _bounds(arguments.bounds), "read": flags.reading(arguments)}
     estimate = bh.posterior_mode if arguments.mode else bh.regress
     fit = estimate(arguments.formula, flags.source(arguments.file), **model, **sampling)
     print(report := printable(str(fit)), flush=True)
@@ -94,6 +66,10 @@ def run(arguments: argparse.Namespace) -> None:
         results.write_plot(folder, "residuals", fit.plot_residuals)
         if fit.curves:
             results.write_plot(folder, "terms", fit.plot_terms)
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def _bounds(entries: list[str] | None) -> dict[str, Any] | None:

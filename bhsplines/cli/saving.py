@@ -9,9 +9,9 @@ from typing import Any
 
 from bhsplines.cli.flags import PLOT_FORMATS
 from bhsplines.errors import DataWarning, InputError, warn
+from bhsplines.regression.fit import RegressionFit
 from bhsplines.results.fit import Fit
 from bhsplines.results.output import as_path, atomic_folder, check_folder, write_csv
-from bhsplines.results.regression import RegressionFit
 from bhsplines.results.storage import load
 
 FIT_FILES = ("fit.nc", "fit.txt", "summary.csv", "levels.csv", "diagnostics.csv")

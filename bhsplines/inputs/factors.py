@@ -39,7 +39,7 @@ class Factor:
 
 
 @dataclass(frozen=True)
-class SmoothTerm:
+class WrittenSmooth:
     """One s() or te() as it is written, before `by` is expanded."""
 
     function: str
@@ -60,7 +60,7 @@ class SmoothTerm:
         return self.spell()
 
 
-def read_atom(tree: ast.expr, written: str) -> Factor | SmoothTerm:
+def read_atom(tree: ast.expr, written: str) -> Factor | WrittenSmooth:
     """Check the tree of one atom; `written` is the text to quote if it is refused."""
     name = function_name(tree)
     if isinstance(tree, ast.Call) and name in ("s", "te", "C", "poly"):
@@ -103,7 +103,9 @@ def _polynomial(call: ast.Call, keywords: dict[str, ast.expr], written: str) -> 
     return Factor(f"poly({spell(expression.tree)}, {int(degree)})", expression, degree=int(degree))
 
 
-def _smooth(name: str, arguments: list[ast.expr], keywords: dict[str, ast.expr], written: str) -> SmoothTerm:
+def _smooth(
+    name: str, arguments: list[ast.expr], keywords: dict[str, ast.expr], written: str
+) -> WrittenSmooth:
     covariates = tuple(Expression.check(argument, written) for argument in arguments)
     if name == "s" and len(covariates) > 1:
         raise refusal(written, "s() takes one covariate; use te() for a surface")
@@ -112,7 +114,7 @@ def _smooth(name: str, arguments: list[ast.expr], keywords: dict[str, ast.expr],
     if name == "te" and (len(covariates) < 2 or len(set(covariates)) < len(covariates)):
         raise refusal(written, "te() takes two or three different covariates; use s() for one")
     by = read_atom(keywords.pop("by"), written) if "by" in keywords else None
-    if isinstance(by, SmoothTerm) or (by and by.degree):
+    if isinstance(by, WrittenSmooth) or (by and by.degree):
         raise refusal(written, "by= takes one column, a function of columns, or C(column)")
     options: dict[str, float | int] = {}
     for key, node in keywords.items():
@@ -130,4 +132,4 @@ def _smooth(name: str, arguments: list[ast.expr], keywords: dict[str, ast.expr],
             raise refusal(written, f"{name}() has no option {key!r}; its options are {', '.join(known)}")
     if "level" in options and "max_level" in options:
         raise refusal(written, "give level, which fixes the level, or max_level, but not both")
-    return SmoothTerm(name, covariates, by, tuple(options.items()))
+    return WrittenSmooth(name, covariates, by, tuple(options.items()))

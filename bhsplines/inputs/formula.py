@@ -8,11 +8,11 @@ from typing import Any
 from bhsplines.errors import InputError
 from bhsplines.inputs import limits
 from bhsplines.inputs.expressions import Expression, Token, parse, refusal, tokenize
-from bhsplines.inputs.factors import Factor, SmoothTerm, read_atom
+from bhsplines.inputs.factors import Factor, WrittenSmooth, read_atom
 from bhsplines.inputs.names import shorten
 
-Term = tuple[Any, ...]  # the factors of an interaction, or one smooth
-_Sum = dict[frozenset[Any], Term]  # terms in their written order; a:b and b:a share a key
+Interaction = tuple[Any, ...]  # the factors of an interaction, or one smooth
+_Sum = dict[frozenset[Any], Interaction]  # terms in their written order; a:b and b:a share a key
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Terms:
     text: str
     intercept: bool
     linear: tuple[tuple[Factor, ...], ...]
-    smooths: tuple[SmoothTerm, ...]
+    smooths: tuple[WrittenSmooth, ...]
 
     @property
     def factors(self) -> tuple[Factor, ...]:
@@ -153,7 +153,7 @@ class _Parser:
         written = self.text[self.tokens[first].start : self.tokens[self.at].start].strip()
         return parse(self.tokens[first : self.at], written), written
 
-    def union(self, terms: Iterable[Term]) -> _Sum:
+    def union(self, terms: Iterable[Interaction]) -> _Sum:
         total: _Sum = {}
         for term in terms:
             total.setdefault(frozenset(term), term)
@@ -162,7 +162,7 @@ class _Parser:
 
     def cross(self, left: _Sum, right: _Sum) -> _Sum:
         for term in (*left.values(), *right.values()):
-            if isinstance(term[0], SmoothTerm):
+            if isinstance(term[0], WrittenSmooth):
                 raise refusal(self.text, f"{term[0].text} cannot be in an interaction; use by= or te()")
         limits.check_limit(len(left) * len(right), 10 * limits.COEFFICIENTS, "crossed terms", "Use fewer.")
         terms = self.union(tuple(dict.fromkeys(a + b)) for a in left.values() for b in right.values())
@@ -177,7 +177,7 @@ def parse_terms(text: str) -> Terms:
     parser = _Parser(text)
     terms = parser.sum(0).values()
     parser.finish()
-    smooths = tuple(term[0] for term in terms if isinstance(term[0], SmoothTerm))
+    smooths = tuple(term[0] for term in terms if isinstance(term[0], WrittenSmooth))
     if len({(frozenset(smooth.covariates), smooth.by) for smooth in smooths}) < len(smooths):
         raise refusal(text, "the same te() is there twice, with its covariates in another order")
     linear = sorted((term for term in terms if isinstance(term[0], Factor)), key=len)

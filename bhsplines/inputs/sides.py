@@ -13,7 +13,7 @@ from bhsplines.errors import InputError
 from bhsplines.inputs import limits
 from bhsplines.inputs.categories import codings, encode, learn_levels
 from bhsplines.inputs.expressions import Evaluator
-from bhsplines.inputs.factors import Factor, SmoothTerm
+from bhsplines.inputs.factors import Factor, WrittenSmooth
 from bhsplines.inputs.formula import Terms
 from bhsplines.inputs.names import listing
 from bhsplines.inputs.transforms import learn_polynomials, polynomials
@@ -132,7 +132,7 @@ class Side:
     def _levels(self, factor: Factor | None) -> tuple[str, ...]:
         return self.levels.get(factor.text, ()) if factor else ()
 
-    def _describe(self, term: SmoothTerm, position: int) -> Smooth:
+    def _describe(self, term: WrittenSmooth, position: int) -> Smooth:
         level = self._levels(term.by)[position] if self._levels(term.by) else None
         label = term.spell(by=False, options=False)
         if term.by:

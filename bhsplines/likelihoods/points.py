@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bhsplines.arrays import Array, namespace
+from bhsplines.runtime.arrays import Array, namespace
 
 CHUNK = 4096
 NODES = 8  # in a cell; with fewer, the square of a cubic is not reproduced, and curvature can turn negative

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bhsplines.arrays import Array, apart, pytree, row, static
 from bhsplines.bases.fine_grid import FineGrid
 from bhsplines.likelihoods.points import Points, sum_chunks, tamed
-from bhsplines.likelihoods.regression import Coefficients, Regression
+from bhsplines.likelihoods.regression import Coefficients, Linear, Regression
+from bhsplines.runtime.arrays import Array, apart, pytree, row, static
 
 CHUNK_POINTS = (1024, 65_536)  # in one pass: a CPU's cache, or a GPU's width
 
@@ -46,22 +46,22 @@ class PooledLikelihood:
             points, moments = chunk
 
             def predictors(one: Coefficients) -> tuple[Array, Array, Array]:
-                mean, eta, log_df = model.predictors(one, points)
+                mean, eta, of_law = model.predictors(one, points)
                 if moments is None:
-                    return (points.weight * (points.y - mean) ** 2).sum(0), eta, log_df[None]
-                signed = jnp.append(1.0, -one.linear[: len(points.mean_linear)])
+                    return (points.weight * (points.y - mean) ** 2).sum(0), eta, of_law[None]
+                signed = jnp.append(1.0, -Linear.of(one.linear, points).mean)
                 first, second = np.triu_indices(len(signed))
-                return (signed[first] * signed[second]) @ moments, eta, log_df[None]
+                return (signed[first] * signed[second]) @ moments, eta, of_law[None]
 
-            square, eta, log_df = apart(lambda: jax.vmap(predictors)(pool), points.count)
+            square, eta, of_law = apart(lambda: jax.vmap(predictors)(pool), points.count)
             square = jax.vmap(tamed, (0, 0, None))(square, eta, points)
-            return model.point_logpdf(square, eta, log_df, points.count[None]).sum(1)
+            return model.point_logpdf(square, eta, of_law, points.count[None]).sum(1)
 
         return sum_chunks(sums, (points, self.moments), self.chunk)
 
     def _from_grids(self, model: Regression, pool: Coefficients, points: Points) -> Array:
         """With the pool along the last axis, a look-up in a grid fetches one whole vector."""
-        p, q, fitted = len(points.mean_linear), len(points.sigma_linear), []
+        linear, fitted = Linear.of(pool.linear, points), []
         for i, (term, grid) in enumerate(zip(model.terms, self.grids, strict=True)):
             levels, nodes = row(term.axis_levels, pool.level[:, i]), grid.nodes[0][None]
             fitted.append(
@@ -69,8 +69,8 @@ class PooledLikelihood:
             )
 
         def predictors(points: Points) -> tuple[Array, Array]:
-            sides = [points.mean_linear[:, 0].T @ pool.linear[:, :p].T]
-            sides.append(points.sigma_linear.T @ pool.linear[:, p : p + q].T)
+            sides = [points.mean_linear[:, 0].T @ linear.mean.T]
+            sides.append(points.sigma_linear.T @ linear.sigma.T)
             for i, (grid, x, by) in enumerate(zip(self.grids, points.features, points.by, strict=True)):
                 value = grid.interpolate(fitted[i], x[0])
                 sides[i >= model.mean_terms] += value if by is None else value * by[:, None]
@@ -79,6 +79,6 @@ class PooledLikelihood:
         def sums(points: Points) -> Array:
             mean, eta = apart(lambda: predictors(points), points.count)
             square = points.weight.T * (points.y.T - mean) ** 2
-            return model.point_logpdf(square, eta, pool.linear[None, :, -1], points.count[:, None]).sum(0)
+            return model.point_logpdf(square, eta, linear.law_parameter[None], points.count[:, None]).sum(0)
 
         return sum_chunks(sums, points, self.chunk)

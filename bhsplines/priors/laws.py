@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bhsplines import checks
-from bhsplines.arrays import Array, pytree, special
+from bhsplines.runtime.arrays import Array, pytree, special
 
 LOG_2PI = math.log(2 * math.pi)
 

@@ -1,9 +1,9 @@
-"""The prior of the parameters that have no level: linear coefficients, and log degrees of freedom."""
+"""The prior of the parameters that have no level: linear coefficients, and that of the errors' law."""
 
 import jax
 import jax.numpy as jnp
 
-from bhsplines.arrays import Array, pytree
+from bhsplines.runtime.arrays import Array, pytree
 
 
 @pytree

@@ -1,6 +1,6 @@
 """Links from the sum of sigma's terms, eta, to the variance sigma^2. They work on NumPy and JAX."""
 
-from bhsplines.arrays import Array, namespace, pytree, special, static
+from bhsplines.runtime.arrays import Array, namespace, pytree, special, static
 
 
 @pytree

@@ -12,11 +12,11 @@ import numpy as np
 from jax.scipy.special import log_ndtr
 from scipy.special import digamma, gammaincinv, polygamma
 
-from bhsplines.arrays import Array, namespace, pytree, row, static
 from bhsplines.bases import bspline_basis
 from bhsplines.bases.splines import quadrature
 from bhsplines.priors.laws import LOG_2PI, Dirichlet, Exponential, Gamma, Normal, standard_normal_logpdf
 from bhsplines.priors.term import Term, along_each_axis
+from bhsplines.runtime.arrays import Array, namespace, pytree, row, static
 
 NODES_PER_INTERVAL = 6
 MOST_NODES_PER_INTERVAL = {1: 60, 2: 24, 3: 12}

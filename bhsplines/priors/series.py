@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 
 from bhsplines import checks
-from bhsplines.arrays import Array, pytree, row
 from bhsplines.bases.series import KINDS, SeriesBasis
 from bhsplines.errors import InputError
 from bhsplines.priors.laws import InverseGamma
@@ -15,6 +14,7 @@ from bhsplines.priors.levels import Geometric, LevelLaw
 from bhsplines.priors.links import Link, ShiftedExp
 from bhsplines.priors.protocol import NoiseSummary, Prior
 from bhsplines.priors.term import Term
+from bhsplines.runtime.arrays import Array, pytree, row
 
 DEFAULT_LEVELS = Geometric(0.1)
 DEFAULT_SCALE = InverseGamma(1.0, 0.25)  # in the natural unit of the function

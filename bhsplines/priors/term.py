@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bhsplines.arrays import Array, namespace, pytree, row, static
 from bhsplines.bases import Basis
 from bhsplines.priors.laws import ScaleLaw, standard_normal_logpdf
+from bhsplines.runtime.arrays import Array, namespace, pytree, row, static
 
 
 @pytree

@@ -1,1 +1,1 @@
-"""Fits: summaries, prediction, diagnostics, plots and storage."""
+"""What every kind of fit shares: `Fit`, `Curve`, storage and the style of plots."""

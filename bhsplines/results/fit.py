@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from bhsplines import checks
-from bhsplines.results.convergence import Convergence
+from bhsplines.results import storage
 from bhsplines.results.curve import Curve
 from bhsplines.results.output import PathLike, printable
+from bhsplines.samplers.convergence import Convergence
 from bhsplines.samplers.diagnostics import diagnose
 
 if TYPE_CHECKING:
@@ -81,9 +82,9 @@ class Fit(ABC):
 
     def plot_levels(self, **where: Any) -> "Figure":
         """Plot the posterior probability of each level, for each term, on `ax=` or `figure=` if given."""
-        from bhsplines.results.plots import chains
+        from bhsplines.results import chain_plots
 
-        return chains.levels(self, **where)
+        return chain_plots.levels(self.curves, self.levels(), **where)
 
     def plot_trace(self, names: str | Sequence[str] | None = None, **where: Any) -> "Figure":
         """Plot each chain's draws and their histogram, on `ax=` or `figure=` if given.
@@ -91,9 +92,9 @@ class Fit(ABC):
         `names` are variables of `posterior`, such as "beta", or entries of them, such as "beta[income]".
         By default, up to 12 are shown.
         """
-        from bhsplines.results.plots import chains
+        from bhsplines.results import chain_plots
 
-        return chains.trace(self, names, **where)
+        return chain_plots.trace(self.posterior, names, **where)
 
     def to_arviz(self, log_likelihood: bool | None = None) -> Any:
         """The fit as ArviZ takes it: `posterior` and, for a regression, `observed_data` and `log_likelihood`.
@@ -101,18 +102,20 @@ class Fit(ABC):
         By default the log-likelihood, which ArviZ needs for LOO, is included if it takes under 400 MB.
         The result is an `xarray.DataTree`, or an `InferenceData` where an ArviZ before 1.0 is installed.
         """
-        from bhsplines.results import storage
-
-        return storage.to_arviz(self, log_likelihood)
+        return storage.to_arviz(self._groups(log_likelihood))
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         """Write the fit, with the rows that it used, to one netCDF file that `bh.load` and ArviZ read.
 
         The file appears whole or not at all. An existing one is replaced only with `overwrite=True`.
         """
-        from bhsplines.results import storage
+        storage.save(self, self._groups(log_likelihood=False), path, overwrite)
 
-        storage.save(self, path, overwrite)
+    def _observed(self) -> storage.Observed | None:
+        return None
+
+    def _groups(self, log_likelihood: bool | None) -> "xarray.DataTree":
+        return storage.arviz_groups(self.posterior, self._observed(), log_likelihood)
 
     def _paragraphs(self) -> list[str]:
         notes = [f"Note: {note}" for note in self.notes]

@@ -3,30 +3,36 @@
 import importlib.metadata
 import importlib.util
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 import bhsplines
 from bhsplines.errors import DataWarning, InputError, warn
 from bhsplines.results import storage_codec
-from bhsplines.results.fit import Fit
 from bhsplines.results.output import PathLike, as_path, atomic_file, printable
-from bhsplines.results.regression import RegressionFit
+from bhsplines.results.storage_codec import FORMAT_VERSION
 
 if TYPE_CHECKING:
     import xarray
 
-FORMAT_VERSION = 1
 GROUP = "bhsplines"
 LOG_LIKELIHOOD_VALUES = 50_000_000  # draws x rows that `to_arviz` computes unasked: 400 MB
 _VERSION_ATTRIBUTE = "bhsplines_format_version"
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
-def to_arviz(fit: Fit, log_likelihood: bool | None) -> Any:
-    """The fit in the container that the installed ArviZ takes."""
-    tree = _groups(fit, log_likelihood)
+class Observed(NamedTuple):
+    """A model's response, for ArviZ."""
+
+    name: str
+    y: np.ndarray
+    log_likelihood: Callable[[], np.ndarray]  # (chain, draw, row)
+
+
+def to_arviz(tree: "xarray.DataTree") -> Any:
+    """The groups in the container that the installed ArviZ takes."""
     if importlib.util.find_spec("arviz") and importlib.metadata.version("arviz").startswith("0."):
         import arviz  # before 1.0, which needs Python 3.12, it refuses a DataTree
 
@@ -34,20 +40,22 @@ def to_arviz(fit: Fit, log_likelihood: bool | None) -> Any:
     return tree
 
 
-def _groups(fit: Fit, log_likelihood: bool | None) -> "xarray.DataTree":
+def arviz_groups(
+    posterior: "xarray.Dataset", observed: Observed | None, log_likelihood: bool | None
+) -> "xarray.DataTree":
     """The groups `posterior` and, for a regression, `observed_data` and `log_likelihood`."""
     import xarray
 
     source = {"inference_library": "bhsplines", "inference_library_version": bhsplines.__version__}
-    groups = {"posterior": fit.posterior.assign_attrs(source)}
-    if isinstance(fit, RegressionFit):
+    groups = {"posterior": posterior.assign_attrs(source)}
+    if observed is not None:
         # The response is "y" whatever its column is called: netCDF allows only some names.
-        y = fit.design.apply(fit.data, parts=("y",)).y
-        rows = {"row": np.arange(len(fit.data))}
-        name = {"long_name": printable(fit.design.response)}
+        y = observed.y
+        rows = {"row": np.arange(len(y))}
+        name = {"long_name": printable(observed.name)}
         groups["observed_data"] = xarray.Dataset({"y": ("row", y, name)}, rows)
-        by_draw = {name: fit.posterior[name] for name in ("chain", "draw")}
-        values = math.prod(map(len, by_draw.values())) * len(fit.data)
+        by_draw = {name: posterior[name] for name in ("chain", "draw")}
+        values = math.prod(map(len, by_draw.values())) * len(y)
         if log_likelihood is None and values > LOG_LIKELIHOOD_VALUES:
             warn(
                 f"The log-likelihood would take {8e-9 * values:.1f} GB and is left out. "
@@ -55,17 +63,16 @@ def _groups(fit: Fit, log_likelihood: bool | None) -> "xarray.DataTree":
                 DataWarning,
             )
         elif log_likelihood is None or log_likelihood:
-            pointwise = {"y": ((*by_draw, "row"), fit.log_likelihood())}
+            pointwise = {"y": ((*by_draw, "row"), observed.log_likelihood())}
             groups["log_likelihood"] = xarray.Dataset(pointwise, by_draw | rows)
     return xarray.DataTree.from_dict(groups)
 
 
-def save(fit: Fit, path: PathLike, overwrite: bool) -> None:
+def save(fit: Any, tree: "xarray.DataTree", path: PathLike, overwrite: bool) -> None:
     """Write the ArviZ groups, and beside them everything that `load` needs."""
     import xarray
 
     with atomic_file(path, overwrite) as temporary:
-        tree = _groups(fit, log_likelihood=False)
         posterior = tree["posterior"].to_dataset()
         labels = {
             name: np.array([printable(label) for label in values.to_numpy()], str)
@@ -123,8 +130,8 @@ def load(path: PathLike) -> Any:
                     f"{path} has format version {version}, and bhsplines {bhsplines.__version__} reads up "
                     f"to version {FORMAT_VERSION}. Upgrade bhsplines."
                 )
-            fit = storage_codec.unpack(file[GROUP])
-        if not isinstance(fit, Fit):
+            fit = storage_codec.unpack(file[GROUP], version)
+        if not hasattr(fit, "convergence"):
             raise InputError(f"{foreign}: it holds no fit.")
     except InputError:
         raise

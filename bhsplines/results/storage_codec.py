@@ -20,17 +20,20 @@ from bhsplines.errors import InputError
 from bhsplines.inputs import Design
 from bhsplines.results.storage_frames import frame_from_parts, frame_to_parts
 
+FORMAT_VERSION = 2
 KINDS = {
-    "regression_fit": "bhsplines.results.regression:RegressionFit",
-    "regression_draws": "bhsplines.results.regression:RegressionDraws",
-    "white_noise_fit": "bhsplines.results.series:WhiteNoiseFit",
-    "drift_fit": "bhsplines.results.drift:DriftFit",
-    "known_diffusion": "bhsplines.results.diffusion:KnownDiffusion",
-    "learnt_diffusion": "bhsplines.results.diffusion:LearntDiffusion",
-    "steps": "bhsplines.inputs.paths:Steps",
-    "grid": "bhsplines.likelihoods.lamperti:Grid",
+    "regression_fit": "bhsplines.regression.fit:RegressionFit",
+    "regression_draws": "bhsplines.regression.draws:RegressionDraws",
+    "normal_law": "bhsplines.likelihoods.laws:NormalLaw",
+    "student_law": "bhsplines.likelihoods.laws:StudentLaw",
+    "white_noise_fit": "bhsplines.series.fit:WhiteNoiseFit",
+    "drift_fit": "bhsplines.diffusion.fit:DriftFit",
+    "known_diffusion": "bhsplines.diffusion.coefficient:KnownDiffusion",
+    "learnt_diffusion": "bhsplines.diffusion.coefficient:LearntDiffusion",
+    "steps": "bhsplines.diffusion.inputs:Steps",
+    "grid": "bhsplines.diffusion.lamperti:StateGrid",
     "series_basis": "bhsplines.bases:SeriesBasis",
-    "convergence": "bhsplines.results.convergence:Convergence",
+    "convergence": "bhsplines.samplers.convergence:Convergence",
     "curve": "bhsplines.results.curve:Curve",
     "predictor": "bhsplines.results.curve:Predictor",
     "spline_basis": "bhsplines.bases:SplineBasis",
@@ -76,8 +79,11 @@ def pack(fit: Any) -> dict[str, np.ndarray]:
     return {DOCUMENT: np.frombuffer(document.encode(), np.uint8), **arrays}
 
 
-def unpack(arrays: Mapping[str, Any]) -> Any:
-    """Undo `pack`, from its arrays or a file's. Only the classes in `KINDS` can be built."""
+def unpack(arrays: Mapping[str, Any], version: int = FORMAT_VERSION) -> Any:
+    """Undo the `pack` of this format version, from its arrays or a file's.
+
+    Only the classes in `KINDS` can be built.
+    """
 
     def decode(node: Any) -> Any:
         match node:
@@ -94,7 +100,7 @@ def unpack(arrays: Mapping[str, Any]) -> Any:
             case {"kind": "design"}:
                 return Design.from_dict(node["learnt"])
             case {"kind": kind} if kind in KINDS:
-                fields = {name: decode(value) for name, value in node["fields"].items()}
+                fields = {name: decode(value) for name, value in _upgraded(node, version).items()}
                 return pkgutil.resolve_name(KINDS[kind])(**fields)
             case dict():
                 raise InputError(
@@ -104,3 +110,13 @@ def unpack(arrays: Mapping[str, Any]) -> Any:
         return node
 
     return decode(json.loads(arrays[DOCUMENT][...].tobytes()))
+
+
+def _upgraded(node: dict[str, Any], version: int) -> dict[str, Any]:
+    """A stored object's fields in the present format. Version 1 had `df`, or None, in place of `law`."""
+    fields = dict(node["fields"])
+    if version == 1 and node["kind"] == "regression_draws":
+        df = fields.pop("df")
+        normal, student = {"kind": "normal_law", "fields": {}}, {"kind": "student_law", "fields": {"df": df}}
+        fields["law"] = normal if df is None else student
+    return fields

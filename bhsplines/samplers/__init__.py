@@ -1,7 +1,6 @@
 """Frames, kernels and the chain driver."""
 
 from bhsplines.samplers import moves, reversible_jump
-from bhsplines.samplers.backend import Backend
 from bhsplines.samplers.chains import Chains
 from bhsplines.samplers.diagnostics import diagnose
 from bhsplines.samplers.frames import find_frames
@@ -9,7 +8,6 @@ from bhsplines.samplers.sweep import Sweep, Tuning
 from bhsplines.samplers.whitened import WhitenedRegression
 
 __all__ = [
-    "Backend",
     "Chains",
     "Sweep",
     "Tuning",

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bhsplines.arrays import Array, largest
-from bhsplines.samplers.backend import Backend, to_numpy
+from bhsplines.runtime.arrays import Array, largest
+from bhsplines.runtime.backend import Backend, to_numpy
 
 BLOCK = 640  # the most draws in one compiled call
 BLOCK_SECONDS = 0.5  # calls are cut to about this long, so that Ctrl-C is heard

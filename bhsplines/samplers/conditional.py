@@ -8,8 +8,8 @@ so this target follows it. That equals integrating the mean out, for one factori
 import jax.numpy as jnp
 import numpy as np
 
-from bhsplines.arrays import Array, pytree
 from bhsplines.likelihoods import Coefficients, Parameters
+from bhsplines.runtime.arrays import Array, pytree
 from bhsplines.samplers import expansion as ex
 from bhsplines.samplers.linalg import inverse_cholesky
 from bhsplines.samplers.pilot import coefficient_jacobian, prior_precision, split
@@ -50,7 +50,7 @@ def sturdier(target: WhitenedRegression) -> WhitenedRegression:
     if frames.proposal is not None:
         frames = frames._replace(proposal=widened(frames.proposal))
     work = len(_mean_indices(target)) ** 2 * np.prod(target.points.y.shape)
-    is_gaussian = not model.student and model.linear_prior.box is None
+    is_gaussian = model.law.is_gaussian and model.linear_prior.box is None
     return (ConditionalRegression if is_gaussian and 0 < work <= MAX_WORK else WhitenedRegression)(
         model, target.points, frames, target.pooled
     )

@@ -11,8 +11,8 @@ import numpy as np
 import scipy.fft
 from scipy.special import ndtri
 
-from bhsplines.arrays import Array, namespace
-from bhsplines.threads import in_threads
+from bhsplines.runtime.arrays import Array, namespace
+from bhsplines.runtime.threads import in_threads
 
 CACHED_VALUES = 16_000  # NumPy is twice as fast on pieces of about this size
 

@@ -1,6 +1,7 @@
 """Second-order expansions of a regression's log-likelihood, point by point.
 
-The likelihood depends on three predictors, here called sides: the mean, sigma's eta, and log df.
+The likelihood depends on three predictors, here called sides: the mean, sigma's eta, and the law's
+parameter.
 Derivatives are averaged over the posterior spread of the first two, as in Gaussian variational
 inference. That centres the frames on the posterior's mean, not its mode, which for sigma is biased
 low and runs to zero wherever the mean can fit a row exactly.
@@ -13,10 +14,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bhsplines.arrays import Array, apart, row
 from bhsplines.likelihoods import Points, Regression
+from bhsplines.runtime.arrays import Array, apart, row
 
-MEAN, SIGMA, DF = range(3)
+MEAN, SIGMA, LAW = range(3)
 LOOSE_ETA = 0.5  # a posterior sd of eta at which sigma counts as poorly known
 
 
@@ -39,13 +40,13 @@ def side_of(model: Regression, term: int) -> int:
 def _smoothed_row(model: Regression, at: tuple[Array, ...], points: Points, spread: Spread) -> Array:
     """Each row's log-likelihood (rows, points), averaged over one sd up and down in each predictor."""
     residual, count = points.y - at[MEAN], points.count[None] / len(points.y)
-    log_df = at[DF] if model.student else 0.0
-    if model.student:
+    of_law = at[LAW] if model.law.prior else 0.0
+    if not model.law.is_gaussian:
         squares = [(residual + sign * spread.mean) ** 2 for sign in (-1, 1)]
     else:  # linear in the square, so its average is enough
         squares = [residual**2 + spread.mean**2]
     values = [
-        model.point_logpdf(points.weight * square, at[SIGMA] + sign * spread.eta[None], log_df, count)
+        model.point_logpdf(points.weight * square, at[SIGMA] + sign * spread.eta[None], of_law, count)
         for square in squares
         for sign in (-1, 1)
     ]
@@ -53,8 +54,8 @@ def _smoothed_row(model: Regression, at: tuple[Array, ...], points: Points, spre
 
 
 def _sides(model: Regression, predictors: tuple[Array, Array, Array]) -> tuple[Array, ...]:
-    mean, eta, log_df = predictors
-    return (mean, eta[None], log_df)[: 2 + model.student]
+    mean, eta, of_law = predictors
+    return (mean, eta[None], of_law)[: 2 + len(model.law.prior)]
 
 
 def smoothed_log_likelihood(
@@ -95,7 +96,7 @@ def guard(expansion: Expansion, points: Points, spread: Spread) -> Expansion:
 def linear_designs(model: Regression, points: Points) -> list[Array]:
     """Per side, the linear parameters' design: (parameters, rows or 1, points)."""
     ones = jnp.ones((1, 1, len(points.count)))
-    return [points.mean_linear, points.sigma_linear[:, None], ones][: 2 + model.student]
+    return [points.mean_linear, points.sigma_linear[:, None], ones][: 2 + len(model.law.prior)]
 
 
 def reach(model: Regression, term: int, points: Points) -> Array:
@@ -117,8 +118,8 @@ def designs(model: Regression, level: Array, points: Points) -> list[Array]:
 
 def side_order(model: Regression, points: Points) -> np.ndarray:
     """Where each coefficient, linear ones first and then term by term, stands among `designs`."""
-    linear = (len(points.mean_linear), len(points.sigma_linear), int(model.student))
-    sides = [MEAN, SIGMA, DF, *(side_of(model, i) for i in range(len(model.terms)))]
+    linear = (len(points.mean_linear), len(points.sigma_linear), len(model.law.prior))
+    sides = [MEAN, SIGMA, LAW, *(side_of(model, i) for i in range(len(model.terms)))]
     labels = np.repeat(sides, [*linear, *(term.size for term in model.terms)])
     return np.argsort(np.argsort(labels, kind="stable"))
 

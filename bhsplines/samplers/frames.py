@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import block_diag
 
-from bhsplines.arrays import Array, row
 from bhsplines.bases.fine_grid import FineGrid
 from bhsplines.likelihoods import Parameters, Points, Regression
 from bhsplines.likelihoods.points import sum_chunks
 from bhsplines.priors import Term
+from bhsplines.runtime.arrays import Array, row
 from bhsplines.samplers import expansion as ex
 from bhsplines.samplers.linalg import eigh, inverse_cholesky
 from bhsplines.samplers.pilot import (

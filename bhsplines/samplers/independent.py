@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 
-from bhsplines.arrays import Array, pytree
+from bhsplines.runtime.arrays import Array, pytree
 from bhsplines.samplers.reversible_jump import Position, draw_global, global_logpdf
 from bhsplines.samplers.sweep import Target
 

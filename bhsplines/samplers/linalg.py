@@ -14,7 +14,7 @@ import numpy as np
 from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import solve_triangular
 
-from bhsplines.arrays import Array, largest
+from bhsplines.runtime.arrays import Array, largest
 
 SMALL = 48  # below this size, padding costs less than sorting it out
 SHARES = np.array([0.2, 0.35, 0.5, 0.7, 1.0])  # of the padded size, at which factorisations are compiled

@@ -9,9 +9,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from bhsplines.arrays import Array
+from bhsplines.runtime.arrays import Array
+from bhsplines.runtime.threads import library
 from bhsplines.samplers.reversible_jump import JumpState, Position
-from bhsplines.threads import library
 
 LogDensity = Callable[[Position], Array]
 

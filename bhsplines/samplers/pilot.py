@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import block_diag
 
-from bhsplines.arrays import Array
 from bhsplines.likelihoods import Parameters, Points, Regression
 from bhsplines.likelihoods.points import join_chunks, sum_chunks
+from bhsplines.runtime.arrays import Array
 from bhsplines.samplers import expansion as ex
 from bhsplines.samplers.linalg import inverse_cholesky
 
@@ -142,12 +142,12 @@ def _uphill_system(
         points, gradient, weights = chunk
         sides = list(enumerate(ex.designs(model, level, points)))
         blocks = [ex.weighted_gram(design, weights[side], design) for side, design in sides]
-        blocks[ex.DF :] = map(jnp.abs, blocks[ex.DF :])
+        blocks[ex.LAW :] = map(jnp.abs, blocks[ex.LAW :])
         projected = [ex.project(design, gradient[side]) for side, design in sides]
         return jnp.concatenate(projected), block_diag(*blocks)
 
-    mean, eta, *df = (expansion.curvature[side, side] for side in range(len(expansion.gradient)))
-    weights = [jnp.abs(mean) * jnp.sign(points.weight), jnp.abs(eta), *df]
+    mean, eta, *of_law = (expansion.curvature[side, side] for side in range(len(expansion.gradient)))
+    weights = [jnp.abs(mean) * jnp.sign(points.weight), jnp.abs(eta), *of_law]
     return sum_chunks(sums, (points, expansion.gradient, weights))
 
 
@@ -157,7 +157,7 @@ def _spread(model: Regression, points: Points, level: Array, root: Array) -> ex.
 
     def variances(points: Points) -> list[Array]:
         start, result = 0, []
-        for design in ex.designs(model, level, points)[: ex.DF]:
+        for design in ex.designs(model, level, points)[: ex.LAW]:
             block = covariance[start : start + len(design), start : start + len(design)]
             result.append(jnp.sum(jnp.tensordot(block, design, 1) * design, axis=0))
             start += len(design)

@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bhsplines.arrays import Array, namespace
-from bhsplines.threads import library
+from bhsplines.runtime.arrays import Array, namespace
+from bhsplines.runtime.threads import library
 
 if TYPE_CHECKING:
     from blackjax.base import SamplingAlgorithm

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bhsplines.arrays import Array, pytree
+from bhsplines.runtime.arrays import Array, pytree
+from bhsplines.runtime.threads import library
 from bhsplines.samplers import moves, reversible_jump
 from bhsplines.samplers.reversible_jump import JumpProposal, JumpState, Position
-from bhsplines.threads import library
 
 QUARTER_TURN = math.pi / 2
 MAX_STEPS = 48

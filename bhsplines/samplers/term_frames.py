@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bhsplines.arrays import Array
 from bhsplines.priors import HalfCauchy, Term
 from bhsplines.priors.laws import LOG_2PI
+from bhsplines.runtime.arrays import Array
+from bhsplines.runtime.threads import library
 from bhsplines.samplers.linalg import eigh, padded_eigh
-from bhsplines.threads import library
 
 SCALE_CELLS = 64
 SCALE_RANGE = (-6.0, 3.0)  # about the pilot's log-scale; the end cells cover the rest

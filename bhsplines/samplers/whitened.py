@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bhsplines.arrays import Array, pytree, row
 from bhsplines.likelihoods import Coefficients, Parameters, Points, Regression
 from bhsplines.likelihoods.pooled import PooledLikelihood
+from bhsplines.runtime.arrays import Array, pytree, row
 from bhsplines.samplers.pilot import membership, split
 from bhsplines.samplers.reversible_jump import JumpProposal, Position
 from bhsplines.samplers.term_frames import TermFrame

@@ -66,7 +66,7 @@ def plot(study: pd.DataFrame, axes: Sequence[str], score: str) -> "Figure":
     """One score of `averages` against n, with two standard errors: a panel per scenario, a line per prior."""
     from matplotlib.figure import Figure
 
-    from bhsplines.results.plots import style
+    from bhsplines.results import style
 
     study = study[study["score"] == score]
     priors, varied = (

@@ -7,8 +7,8 @@ posterior draws give draws of the distance. They work on NumPy and JAX arrays.
 
 import numpy as np
 
-from bhsplines.arrays import Array, namespace
 from bhsplines.errors import InputError
+from bhsplines.runtime.arrays import Array, namespace
 
 
 def hellinger(mean: Array, sigma: Array, mean0: Array, sigma0: Array) -> Array:

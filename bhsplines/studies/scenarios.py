@@ -11,8 +11,8 @@ import pandas as pd
 from scipy.special import ndtri
 
 from bhsplines import checks
+from bhsplines.diffusion.simulation import simulate_paths
 from bhsplines.errors import InputError
-from bhsplines.results.paths import simulate_paths
 from bhsplines.studies import truths
 from bhsplines.studies.baselines import BASELINES
 from bhsplines.studies.distances import hellinger, kullback_leibler
@@ -128,9 +128,7 @@ class Regression(Scenario):
         points, draws = self.points(), fit.draws.thinned(SCORED_DRAWS)
         arrays, truth = fit.design.apply(points), self.at(points)
         mean, sigma = draws.mean(arrays.mean)[0], draws.sigma(arrays.sigma)[0]
-        if draws.df is not None:
-            # Sigma is then a scale. The floor on df keeps the standard deviation finite.
-            sigma = sigma / np.sqrt(1 - 2 / np.maximum(draws.flat_df, 2.1))[:, None]
+        sigma = sigma * np.reshape(draws.flat_law.sd(), (-1, 1))
         centre, few = (mean.mean(0), np.median(sigma, axis=0)), _spaced(len(mean), DISTANCE_DRAWS)
         distances = {
             "hellinger": hellinger(*centre, *truth),

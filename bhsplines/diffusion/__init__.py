@@ -1,0 +1,1 @@
+"""Diffusions seen at discrete times: their inputs, samplers, fit, checks and plots."""

@@ -1,0 +1,74 @@
+"""The posterior under the Euler likelihood, in which a step is normal about b(X) dt."""
+
+import dataclasses
+
+from bhsplines.diffusion.coefficient import LearntDiffusion
+from bhsplines.diffusion.problem import DIFFUSION_PRIOR, DriftDraws, DriftProblem
+from bhsplines.errors import InputError
+from bhsplines.inputs import Design
+from bhsplines.likelihoods.girsanov import girsanov
+from bhsplines.regression import joint
+from bhsplines.regression.caps import cap_notes
+from bhsplines.regression.options import Options
+from bhsplines.regression.problem import Problem
+from bhsplines.regression.smooths import SmoothTerm
+from bhsplines.runtime.backend import Backend
+from bhsplines.samplers.settings import Sampling
+from bhsplines.series import posterior as series
+from bhsplines.series.conjugate import ConjugateSeries
+
+LARGEST_DEFAULT_CAP = 256
+
+
+def solve_known(problem: DriftProblem) -> tuple[SmoothTerm, ConjugateSeries]:
+    """With a known diffusion the posterior is conjugate."""
+    assert problem.known is not None
+    start, increment, duration, _ = problem.steps
+    precision = problem.known(start if problem.known.function else start[:1])[0, 0] ** -2.0
+    data = problem.to_unit(start), increment * precision, duration * precision
+    (cap,) = problem.prior.first_caps(1, len(start))
+    return series.solve(
+        "drift",
+        problem.prior,
+        problem.to_unit,
+        lambda basis: girsanov(basis, *data),
+        cap,
+        LARGEST_DEFAULT_CAP,
+    )
+
+
+def sample_learnt(problem: DriftProblem, settings: Sampling, backend: Backend) -> DriftDraws:
+    """With a learnt diffusion this is the regression of dx / dt on x, with weights dt."""
+    start, increment, duration, _ = problem.steps
+    x = problem.to_unit(start)
+    if x.min() == x.max():
+        raise InputError("Every step starts from the same value, so no function of it can be learnt.")
+    smooth, bounds = ("s(x, period=1)", None) if problem.to_unit.periodic else ("s(x)", {"x": (0, 1)})
+    design, arrays = Design.learn(
+        f"velocity ~ 0 + {smooth}",
+        {"x": x, "velocity": increment / duration, "dt": duration},
+        sigma="1" if problem.is_constant else smooth,
+        weights="dt",
+    )
+    prior = None if problem.is_constant else DIFFUSION_PRIOR
+    regression = Problem.build(design, arrays, Options(prior=prior, mean_prior=problem.prior, bounds=bounds))
+    smooths = [
+        dataclasses.replace(term, label=label, maps=(problem.to_unit,))
+        for term, label in zip(regression.smooths, ("drift", "diffusion"), strict=False)
+    ]
+    regression = dataclasses.replace(regression, smooths=tuple(smooths))
+
+    regression, draws, convergence = joint.sample(regression, settings, backend)
+    curves = draws.mean.curves + draws.eta.curves
+    sigma = LearntDiffusion(
+        draws.eta.linear, None if problem.is_constant else curves[1], draws.link, draws.unit
+    )
+    names = tuple(
+        name.replace("sigma along ", "").replace("sigma", "diffusion") for name in convergence.names
+    )
+    return DriftDraws(
+        curves[0],
+        sigma,
+        dataclasses.replace(convergence, names=names),
+        cap_notes(regression.smooths, curves),
+    )

@@ -1,0 +1,139 @@
+"""How many substeps make the bias of discretisation small. It takes no sampling and no compilation."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import digamma, polygamma
+
+from bhsplines.diffusion.coefficient import KnownDiffusion, LearntDiffusion
+from bhsplines.diffusion.lamperti import Lamperti
+from bhsplines.diffusion.problem import DriftProblem
+from bhsplines.likelihoods.girsanov import girsanov
+from bhsplines.priors import TruncatedSeries
+from bhsplines.regression.smooths import SmoothTerm
+from bhsplines.results.curve import Curve
+from bhsplines.series import posterior as series
+from bhsplines.series.conjugate import ConjugateSeries
+
+TOLERANCE = 0.35  # on the root mean square of the bias, in posterior standard deviations
+NEGLIGIBLE = 0.015  # a bias under this share of the function passes, however narrow the posterior
+DRAWS = 200
+ROUGH_CAP = 24
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
+_WEIGHTS /= _WEIGHTS.sum()
+
+
+class Guess(NamedTuple):
+    """Draws (draw, cell) at the middles of the grid's cells; a known sigma has one."""
+
+    drift: np.ndarray
+    log_sigma: np.ndarray
+
+    @classmethod
+    def of_fit(cls, problem: DriftProblem, curve: Curve, sigma: KnownDiffusion | LearntDiffusion) -> "Guess":
+        some, x = np.linspace(0, curve.level.size - 1, DRAWS).astype(int), problem.grid.middles
+        return cls(curve.take(some)(x[:, None])[0], np.log(sigma.take(some)(x)[0]))
+
+    @classmethod
+    def of_known(cls, problem: DriftProblem, smooth: SmoothTerm, posterior: ConjugateSeries) -> "Guess":
+        assert problem.known is not None
+        x = problem.grid.middles
+        return cls(_draws(smooth, posterior, x), np.log(problem.known(x)[0]))
+
+    @classmethod
+    def rough(cls, problem: DriftProblem) -> "Guess":
+        """An Euler fit to the sums over each cell, with log sigma smoothed from its residual variances."""
+        (start, increment, duration, _), x = problem.steps, problem.grid.middles
+        cell, unit_x = problem.grid.cell(start), problem.to_unit(x)
+        count, change, time, squares = (
+            np.bincount(cell, values, len(x))
+            for values in (None, increment, duration, increment**2 / duration)
+        )
+
+        def smooth(prior: TruncatedSeries, score: np.ndarray, weight: np.ndarray) -> np.ndarray:
+            information = lambda basis: girsanov(basis, unit_x, score, weight)  # noqa: E731
+            return _draws(*series.solve("", prior, problem.to_unit, information, ROUGH_CAP, ROUGH_CAP), x)
+
+        variance = squares.sum() / count.sum()
+        for _ in range(2):
+            drift = smooth(problem.prior, change / variance, time / variance)
+            mean = drift.mean(0)
+            residual = np.maximum(squares - 2 * mean * change + mean**2 * time, 1e-6 * variance * count)
+            overall, half = np.log(residual.sum() / count.sum()) / 2, np.maximum(count, 1) / 2
+            if problem.is_constant:
+                spread = np.linspace(-1, 1, DRAWS)[:, None] * np.sqrt(1.5 / count.sum())
+                return cls(drift, overall + spread * np.ones(len(x)))
+            # The log of a chi-squared sum has a known mean and variance.
+            observed = (np.log(np.where(count > 0, residual, 1) / 2) - digamma(half)) / 2 - overall
+            weight = 4 * (count > 0) / polygamma(1, half)
+            log_sigma = overall + smooth(TruncatedSeries(), weight * observed, weight)
+            variance = np.exp(2 * log_sigma.mean(0))
+        return cls(drift, log_sigma)
+
+
+def _draws(smooth: SmoothTerm, posterior: ConjugateSeries, x: np.ndarray) -> np.ndarray:
+    draw = posterior.draw(np.random.default_rng(0), (DRAWS,))
+    return draw.coefficients @ posterior.term.basis.features(smooth.maps[0](x)[:, None])
+
+
+def relative_bias(problem: DriftProblem, estimate: Guess, substeps: int) -> float:
+    """The larger of the drift's and sigma's bias, in posterior sds, over typical states and steps."""
+    grid, sample = problem.grid, problem.sample
+    x = np.quantile(sample.start, (np.arange(40) + 0.5) / 40)[:, None]
+    # Steps count by their length, since a few long ones can hold most of what is known of the drift.
+    lengths = np.sort(sample.duration)
+    typical = lengths[np.searchsorted(lengths.cumsum(), lengths.sum() * (np.arange(16) + 0.5) / 16)]
+    h = typical[None] / substeps
+    drift, sigma = estimate.drift.mean(0), np.exp(estimate.log_sigma.mean(0))
+    of_drift, of_sigma = (_euler_bias if substeps == 1 else _substep_bias)(problem, drift, sigma, x, h)
+
+    def ratio(bias: np.ndarray, draws: np.ndarray, size: float) -> float:
+        if len(draws) == 1 or _rms(bias) < NEGLIGIBLE * size / substeps**2:
+            return 0.0
+        return _rms(bias / grid.interpolate(draws.std(0), x[:, 0]))
+
+    return max(
+        ratio(of_drift.mean(1), estimate.drift, _rms(grid.interpolate(drift, x))),
+        ratio((of_sigma * lengths.mean() / typical).mean(1), estimate.log_sigma, 1.0),  # each step alike
+    )
+
+
+def _rms(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(values**2)))
+
+
+def _euler_bias(
+    problem: DriftProblem, drift: np.ndarray, sigma: np.ndarray, x: np.ndarray, h: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """To first order, an Euler fit finds b and sigma^2 halfway along a step, and b's slope adds to sigma."""
+    at = problem.grid.interpolate
+    spread = at(sigma, x) * np.sqrt(h)
+    later = (x + at(drift, x) * h)[..., None] + spread[..., None] * _NODES
+    slope = at(drift, later) @ (_WEIGHTS * _NODES) / spread
+    growth = at(sigma, later) ** 2 @ _WEIGHTS / at(sigma, x) ** 2 - 1
+    return (at(drift, later) @ _WEIGHTS - at(drift, x)) / 2, slope * h / 2 + growth / 4
+
+
+def _substep_bias(
+    problem: DriftProblem, drift: np.ndarray, sigma: np.ndarray, x: np.ndarray, h: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Compare one substep with two of half the length, which have a quarter of its error (Richardson)."""
+    grid = problem.grid
+    tables = Lamperti.of(np.diff(grid.edges), drift, sigma, grid.periodic)
+    y = tables.transform(grid.locate(x))
+    mean, variance = tables.transition(y, h)
+    first, first_variance = tables.transition(y, h / 2)
+    halfway = first[..., None] + np.sqrt(first_variance)[..., None] * _NODES
+    second, second_variance = tables.transition(y[..., None] + halfway, h[..., None] / 2)
+    fine = (halfway + second) @ _WEIGHTS
+    fine_variance = ((halfway + second - fine[..., None]) ** 2 + second_variance) @ _WEIGHTS
+    of_drift = grid.interpolate(sigma, x) * (fine - mean) / h
+    return 4 / 3 * of_drift, 4 / 3 * np.log(fine_variance / variance) / 2
+
+
+def choose_substeps(problem: DriftProblem, estimate: Guess, most: int) -> int:
+    """The first of 1, 2, 4, ... whose bias is small, or else the last that is at most `most`."""
+    substeps = 1
+    while 2 * substeps <= most and not relative_bias(problem, estimate, substeps) <= TOLERANCE:
+        substeps *= 2
+    return substeps

@@ -1,1 +1,0 @@
-"""The models that users call; they assemble the layers below."""

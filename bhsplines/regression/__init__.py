@@ -1,0 +1,1 @@
+"""Heteroskedastic regression: its stages, its fit, prediction, checks and plots."""

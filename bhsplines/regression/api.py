@@ -1,0 +1,100 @@
+"""Heteroskedastic regression."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from bhsplines.inputs import ReadOptions
+from bhsplines.priors import Normal, Uniform
+from bhsplines.regression import joint
+from bhsplines.regression.fit import RegressionFit
+from bhsplines.regression.notes import gather_notes
+from bhsplines.regression.options import Options
+from bhsplines.regression.problem import Problem
+from bhsplines.regression.skew import correct_for_skew
+from bhsplines.regression.smooths import PriorChoice
+from bhsplines.runtime.backend import Backend
+from bhsplines.runtime.threads import one_blas_thread
+from bhsplines.samplers.schedule import warn_unless_converged
+from bhsplines.samplers.settings import Sampling
+
+
+@one_blas_thread()
+def regress(
+    formula: str,
+    data: Any,
+    *,
+    sigma: str | None = None,
+    prior: PriorChoice = None,
+    mean_prior: PriorChoice = None,
+    beta_prior: Normal | Uniform | None = None,
+    bounds: Mapping[str, tuple[float, float]] | None = None,
+    errors: str = "normal",
+    weights: str | None = None,
+    missing: str = "raise",
+    read: ReadOptions | None = None,
+    chains: int = 4,
+    draws: int | None = None,
+    target_ess: float = 1000,
+    seed: int = 0,
+    progress: bool | str = "auto",
+    device: str | None = None,
+    precision: str = "float64",
+) -> RegressionFit:
+    """Fit y = mean(x) + sigma(x) e, learning how sigma changes with the covariates.
+
+    Parameters
+    ----------
+    formula
+        The response and its mean, such as `"y ~ x + group + s(z)"`.
+    data
+        A DataFrame, a mapping of arrays, or the path of a table.
+    sigma
+        A sum of `s()`, `te()`, linear and categorical terms; `"1"` is constant. By default it is
+        built from the mean's covariates.
+    prior, mean_prior
+        The prior of the smooth terms of sigma, and of the mean: one prior, or a mapping from terms
+        to priors. The default is `AdaptiveSpline`.
+    beta_prior
+        `Normal` or `Uniform`, for each linear coefficient of the mean in the data's units. The
+        default is flat in effect, whatever the units. Only under that default are the coefficients
+        corrected for skewed residuals, as `fit.notes` then reports.
+    bounds
+        For covariates of smooth terms, the interval to map linearly onto [0, 1].
+    errors
+        "normal", or "student" with learnt degrees of freedom; sigma is then the scale.
+    weights
+        A column w: the variance of row i is sigma(x_i)^2 / w_i.
+    missing
+        "raise", or "drop" to leave out incomplete rows and report their count.
+    read
+        Settles what a file leaves ambiguous, such as its decimal mark.
+    chains, draws, target_ess
+        With `draws=None`, sample until the bulk ESS reaches `target_ess` and R-hat is at most 1.01
+        for the coefficients, sigma, the levels and the scales, or until there are 100 draws for
+        each one of `target_ess`. Otherwise take `draws` per chain.
+    seed
+        The same seed gives the same draws on the same device.
+    progress
+        "auto" shows a bar on a terminal once a run has lasted a few seconds.
+    device
+        "cpu" or "gpu". By default, JAX's default device.
+    precision
+        "float32" samples in single precision, which suits GPUs that are slow in double. Its
+        likelihood is checked against float64, and the fit is redone in float64 if they differ.
+
+    Examples
+    --------
+    >>> import bhsplines as bh
+    >>> fit = bh.regress("foodexp ~ income", bh.datasets.engel(), sigma="s(income)")
+    >>> fit.converged, round(float(fit.summary().loc["income", "mean"]), 1)
+    (True, 0.6)
+    """
+    settings = Sampling(chains, draws, target_ess, seed, progress)
+    backend = Backend.default(device, precision)
+    options = Options(sigma, prior, mean_prior, beta_prior, bounds, errors, weights, missing)
+    problem, arrays = Problem.learn(formula, data, options, read)
+    problem, result, convergence = joint.sample(problem, settings, backend)
+    warn_unless_converged(convergence, settings)
+    result, corrections = correct_for_skew(result, arrays) if beta_prior is None else (result, ())
+    notes = gather_notes(problem, arrays, result) + corrections
+    return RegressionFit(convergence, notes, problem.design, arrays.frame, result)

@@ -1,0 +1,68 @@
+"""Caps on a term's level: when one binds, how a default one grows, and what to say if it still binds."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from bhsplines.priors import Fixed
+from bhsplines.regression.smooths import SmoothTerm
+from bhsplines.results.curve import Curve
+
+MAX_DEFAULT_TABLE = 3_100_000  # levels x parameters^2: a default cap of a spline grows to 128
+TOP = 0.75  # a cap binds when the levels above this share of it
+BINDING_SHARE = 0.2  # hold more than this share of the posterior
+SHARP_SHARE = 0.6  # a default cap also grows when curves with one sharp feature hold more,
+SHARP_ROWS = 1000  # if there are this many rows to show a sharper one
+
+
+def grow(smooth: SmoothTerm, axis_levels: np.ndarray, law: np.ndarray, top: float = TOP) -> SmoothTerm:
+    """The term with higher default caps where `law`, over `axis_levels`, presses on them; else itself."""
+    binding = _binding_axes(smooth, axis_levels, law, top)
+    local = smooth.prior.local_levels(len(smooth.caps))
+    if local and smooth.caps[0] < max(local) and smooth.x.shape[1] >= SHARP_ROWS:
+        binding |= law @ np.isin(axis_levels, local) > SHARP_SHARE
+    return raised(smooth, binding)
+
+
+def raised(smooth: SmoothTerm, axes: np.ndarray) -> SmoothTerm:
+    """The term with the default caps of these axes doubled, as far as there is room; else itself."""
+    axes = axes & smooth.can_grow & (np.array(smooth.caps) < smooth.largest_cap)
+    if axes.any() and smooth.x.size:  # finer intervals than the covariate's own steps add nothing
+        axes &= [
+            np.diff(np.unique(x)).min(initial=1) * cap < 1
+            for x, cap in zip(smooth.x, smooth.caps, strict=True)
+        ]
+    for factor in (2.0, 1.5, 1.25) if axes.any() else ():
+        higher = np.minimum(np.ceil(factor * np.array(smooth.caps)), smooth.largest_cap)
+        caps = tuple(np.where(axes, higher, smooth.caps).astype(int).tolist())
+        if not smooth.has_frames or smooth.prior.table_size(caps) <= MAX_DEFAULT_TABLE * len(caps) ** 2:
+            return dataclasses.replace(smooth, caps=caps)
+    return smooth
+
+
+def grow_all(
+    smooths: tuple[SmoothTerm, ...], terms: Sequence, laws: Sequence[np.ndarray]
+) -> tuple[SmoothTerm, ...] | None:
+    """`grow` for each term, or None if no cap grew."""
+    grown = tuple(grow(s, term.axis_levels, law) for s, term, law in zip(smooths, terms, laws, strict=True))
+    return grown if any(new is not old for new, old in zip(grown, smooths, strict=True)) else None
+
+
+def cap_notes(smooths: Sequence[SmoothTerm], curves: Sequence[Curve]) -> list[str]:
+    """What to tell the user of terms whose draws pile up at the cap."""
+    notes = []
+    for smooth, curve in zip(smooths, curves, strict=True):
+        levels = curve.axis_levels.reshape(-1, len(smooth.caps))
+        if _binding_axes(smooth, levels, np.full(len(levels), 1 / len(levels)), TOP).any():
+            notes.append(
+                f"The level of {smooth.label} presses against its cap of "
+                f"{' x '.join(map(str, smooth.caps))}; a larger `max_level` allows finer detail."
+            )
+    return notes
+
+
+def _binding_axes(smooth: SmoothTerm, axis_levels: np.ndarray, law: np.ndarray, top: float) -> np.ndarray:
+    is_high = axis_levels > top * np.array(smooth.caps)
+    is_high &= ~np.isin(axis_levels, smooth.prior.local_levels(len(smooth.caps)))
+    return (law @ is_high > BINDING_SHARE) & (not isinstance(smooth.prior.levels, Fixed))

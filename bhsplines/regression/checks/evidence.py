@@ -1,0 +1,127 @@
+"""Does sigma depend on each term? Rank score tests, which need no refit and no normal errors.
+
+The residuals are scaled by sigma without the term, and their sizes become Fligner and Killeen's
+scores. An F test then asks whether the term's columns explain the scores once the other terms'
+columns have had their turn. A smooth's columns are its first few cosines, tried at three sizes.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import fdtrc, ndtri
+
+from bhsplines.regression.checks.algebra import inverse_root
+from bhsplines.regression.checks.influence import ALONE
+from bhsplines.regression.draws import Estimate
+from bhsplines.regression.residuals import Fitted
+
+MAX_ROWS = 200_000  # beyond which a fixed random sample is tested
+_MAX_CELLS = 30_000_000
+_SIZES = np.array([1, 3, 8])  # times (covariates + 1)
+
+
+class Evidence(NamedTuple):
+    terms: pd.DataFrame  # `ratio` and `p_value` for each term of sigma
+    overall: float  # the p-value of all terms together, against a constant sigma
+    left_over: float  # the p-value of a dependence on the mean that sigma's terms miss
+
+
+class _Term(NamedTuple):
+    eta: np.ndarray  # its part of sigma's predictor, (row,)
+    columns: np.ndarray  # (row, column)
+    sizes: Sequence[int]  # how many of the first columns each test uses
+
+
+def heteroskedasticity(fit: Estimate, fitted: Fitted, leverage: np.ndarray) -> Evidence:
+    """Test each term of sigma given the others, all of them together, and what they leave."""
+    side, data, draws, n = fit.design.sigma, fitted.sigma_data, fit.draws, len(fitted.y)
+    width = len(side.names) + sum(_SIZES[-1] * (len(curve.maps) + 1) for curve in draws.eta.curves)
+    rows = np.flatnonzero(leverage < ALONE)  # the mean passes through the others, whatever sigma is
+    if len(rows) > (most := min(MAX_ROWS, _MAX_CELLS // width)):
+        rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+    room = max((len(rows) - len(side.names)) // (4 * max(len(side.smooths), 1)), 1)
+
+    gamma, terms = draws.eta.linear.mean((0, 1)), {}
+    for name, positions in side.terms.items():
+        columns = data.linear[:, list(positions)]
+        terms[name] = _Term(columns @ gamma[list(positions)], columns[rows], [len(positions)])
+    for curve, (x, by), part in zip(draws.eta.curves, data.smooths, fitted.eta_parts[1:], strict=True):
+        columns, sizes = _cosines(curve.to_unit_cube(x[rows]), room)
+        terms[curve.label] = _Term(part, columns if by is None else columns * by[rows, None], sizes)
+    rank_of_mean = pd.Series((fitted.y - fitted.residual)[rows]).rank(pct=True).to_numpy()
+    along_mean = _Term(np.zeros(n), *_cosines(rank_of_mean[:, None], min(room, 6)))
+
+    blocks = [*terms.values(), along_mean]
+    ends = np.cumsum([term.columns.shape[1] for term in blocks])
+    spans = [np.arange(end - term.columns.shape[1], end) for term, end in zip(blocks, ends, strict=True)]
+    tester = _Tester(np.hstack([term.columns for term in blocks]))
+    eta = np.sum(fitted.eta_parts, 0)
+    residual = (fitted.residual * np.sqrt(fitted.weights))[rows] / np.sqrt(1 - leverage[rows])
+
+    def given_the_rest(i: int) -> float:
+        term, others = blocks[i], [column for j, span in enumerate(spans[:-1]) if j != i for column in span]
+        sigma = draws.to_sigma(eta[rows] - term.eta[rows] + term.eta.mean())
+        return tester.p_value(residual / sigma, others, [spans[i][:size] for size in term.sizes])
+
+    def ratio(term: _Term) -> float:
+        ends = draws.to_sigma(eta.mean() - term.eta.mean() + np.array([term.eta.min(), term.eta.max()]))
+        return float(ends[1] / ends[0])
+
+    columns_at = [
+        [c for term, span in zip(terms.values(), spans, strict=False) for c in span[: term.sizes[step]]]
+        for step in (0, -1)
+    ]
+    p_values = [given_the_rest(i) for i in range(len(terms))]
+    table = {"ratio": [ratio(term) for term in terms.values()], "p_value": p_values}
+    return Evidence(
+        pd.DataFrame(table, pd.Index(list(terms), name="term"), dtype=float),
+        p_values[0] if len(terms) == 1 else tester.p_value(residual, [], columns_at),
+        given_the_rest(len(terms)),
+    )
+
+
+def _cosines(x: np.ndarray, most: int) -> tuple[np.ndarray, list[int]]:
+    """Products of cosines at `x` (row, d) in the unit cube, slowest first, and the sizes to test."""
+    d = x.shape[1]
+    sizes = sorted(set(np.minimum(_SIZES * (d + 1), most).tolist()))
+    grid = itertools.product(range(sizes[-1] + 1 if d == 1 else 6), repeat=d)
+    frequencies = np.array(sorted(grid, key=lambda f: sum(j * j for j in f))[1 : sizes[-1] + 1])
+    columns = np.ones((len(x), len(frequencies)))
+    for values, wanted in zip(x.T, frequencies.T, strict=True):
+        columns *= np.polynomial.chebyshev.chebvander(np.cos(np.pi * values), wanted.max())[:, wanted]
+    return columns, sizes
+
+
+class _Tester:
+    """F tests between sets of columns, beside an intercept."""
+
+    def __init__(self, columns: np.ndarray) -> None:
+        if len(columns):
+            columns -= columns[0].copy()  # so that a constant column becomes exactly zero
+            columns -= columns.mean(0)
+        self.columns, self.gram = columns, columns.T @ columns
+
+    def p_value(self, residual: np.ndarray, given: list[int], tries: Sequence) -> float:
+        """The smallest p-value of the sets in `tries`, times their number; NaN if none adds a column."""
+        n = len(residual)
+        if n < 3:
+            return np.nan
+        ranks = pd.Series(np.abs(residual - np.median(residual))).rank().to_numpy()
+        scores = ndtri(0.5 + ranks / (2 * n + 2))
+        scores -= scores.mean()
+        products, total = scores @ self.columns, scores @ scores
+
+        def explained(chosen: list[int]) -> tuple[float, int]:
+            root = inverse_root(self.gram[np.ix_(chosen, chosen)])
+            return float(np.sum((products[chosen] @ root) ** 2)), root.shape[1]
+
+        (before, spent), found = explained(given), {}
+        for extra in tries:
+            after, rank = explained([*given, *extra])
+            if spent < rank < n - 1 and after < total:
+                added, left = rank - spent, n - 1 - rank
+                found[rank] = fdtrc(added, left, max(after - before, 0) / added / ((total - after) / left))
+        return min(1.0, float(min(found.values())) * len(found)) if found else np.nan

@@ -1,0 +1,62 @@
+"""The draws of a regression, and the record of them that predictions, checks and plots read."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bhsplines.inputs import Design, SideData
+from bhsplines.likelihoods.laws import ErrorLaw
+from bhsplines.priors import Link
+from bhsplines.results.curve import Curve, Predictor, take_draws
+
+
+@dataclass(frozen=True)
+class RegressionDraws:
+    """Draws of a regression, in the data's units. Arrays lead with (chain, draw)."""
+
+    mean: Predictor
+    eta: Predictor  # sigma = unit * sqrt(link.variance(eta))
+    link: Link
+    unit: float
+    law: ErrorLaw
+
+    @property
+    def count(self) -> int:
+        """The number of draws in all chains."""
+        return self.mean.linear.shape[0] * self.mean.linear.shape[1]
+
+    @property
+    def curves(self) -> tuple[Curve, ...]:
+        """Sigma's, then the mean's."""
+        return self.eta.curves + self.mean.curves
+
+    @property
+    def flat_law(self) -> ErrorLaw:
+        """`law` with the chains end to end."""
+        return self.law.map(np.ravel)
+
+    def to_sigma(self, eta: np.ndarray) -> np.ndarray:
+        return self.unit * np.sqrt(self.link.variance(eta))
+
+    def sigma(self, data: SideData) -> np.ndarray:
+        return self.to_sigma(self.eta(data))
+
+    def take(self, draws: np.ndarray) -> "RegressionDraws":
+        """Some of the draws, counted with the chains end to end, as one chain."""
+        law = self.law.map(lambda values: take_draws(values, draws))
+        return dataclasses.replace(self, mean=self.mean.take(draws), eta=self.eta.take(draws), law=law)
+
+    def thinned(self, most: int) -> "RegressionDraws":
+        """At most `most` evenly spaced draws, as one chain."""
+        return self.take(np.linspace(0, self.count - 1, min(most, self.count)).round().astype(int))
+
+
+class Estimate(NamedTuple):
+    """A regression's formulas, the rows that it used, and its draws."""
+
+    design: Design
+    data: pd.DataFrame
+    draws: RegressionDraws

@@ -1,0 +1,189 @@
+"""The result of `regress`."""
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bhsplines.inputs import Design, ReadOptions
+from bhsplines.regression import prediction, report
+from bhsplines.regression.checks import Check
+from bhsplines.regression.draws import Estimate, RegressionDraws
+from bhsplines.regression.loo import Loo, leave_one_out
+from bhsplines.regression.residuals import Fitted
+from bhsplines.results.curve import Curve
+from bhsplines.results.fit import Fit, summarise
+from bhsplines.results.storage import Observed
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RegressionFit(Fit):
+    """The posterior of a heteroskedastic regression. `print(fit)` shows it on one screen.
+
+    Wherever a method takes `new`, it is a DataFrame, a mapping of arrays or a path, and None means
+    the fitted rows; `read` settles what a file leaves ambiguous. Beyond the fitted range smooth terms
+    keep their edge value, and a `DataWarning` counts such rows. A result of more than 250 million
+    values is refused.
+
+    Examples
+    --------
+    >>> import bhsplines as bh
+    >>> fit = bh.regress("foodexp ~ income", bh.datasets.engel(), sigma="s(income)")
+    >>> new = {"income": [500, 1000]}
+    >>> fit.predict(new)["mean"].round(-2).tolist()
+    [400.0, 600.0]
+    >>> fit.quantiles(new, [0.1, 0.5, 0.9]).shape, fit.simulate(new, size=5).shape
+    ((2, 3), (5, 2))
+    """
+
+    design: Design
+    data: pd.DataFrame  # the columns and rows that were used
+    draws: RegressionDraws
+
+    @property
+    def curves(self) -> Sequence[Curve]:
+        return self.draws.curves
+
+    @property
+    def estimate(self) -> Estimate:
+        """What predictions, checks and plots read."""
+        return Estimate(self.design, self.data, self.draws)
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """The mean's linear coefficients: `mean, sd, lower, upper, ess, r_hat`."""
+        return summarise(self.draws.mean.linear, pd.Index(self.design.mean.names, name="coefficient"), prob)
+
+    def sigma_summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """Sigma's linear coefficients, without its intercept, in the columns of `summary`.
+
+        They act on log sigma under the default prior, so exp(coefficient) is a ratio of sigmas.
+        """
+        names = pd.Index(self.design.sigma.names[1:], name="coefficient")
+        return summarise(self.draws.eta.linear[:, :, 1:], names, prob)
+
+    def mean(self, new: Any = None, *, read: ReadOptions | None = None) -> np.ndarray:
+        """Draws of the mean at the rows of `new`: (chain, draw, row)."""
+        return prediction.side_draws(self.estimate, "mean", new, read)
+
+    def sigma(self, new: Any = None, *, read: ReadOptions | None = None) -> np.ndarray:
+        """Draws of sigma at the rows of `new`, in the units of y: (chain, draw, row)."""
+        return prediction.side_draws(self.estimate, "sigma", new, read)
+
+    def predict(
+        self, new: Any = None, prob: float = 0.95, *, read: ReadOptions | None = None
+    ) -> pd.DataFrame:
+        """Estimates and central intervals of probability `prob`, on the index of `new`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `mean` is the posterior mean and `sigma` the posterior median, each with `_lower` and
+            `_upper`. `lower` and `upper` bound a new observation; a weighted fit needs the weights
+            column for them, and leaves them NaN without it. `attrs["outside"]` counts the rows
+            beyond the fitted range.
+        """
+        return prediction.predict(self.estimate, new, prob, read)
+
+    def quantiles(
+        self, new: Any = None, probs: Any = (0.03, 0.1, 0.5, 0.9, 0.97), *, read: ReadOptions | None = None
+    ) -> pd.DataFrame:
+        """Quantiles of a new observation (centile curves): a column for each of `probs`."""
+        return prediction.quantiles(self.estimate, new, probs, read)
+
+    def density(self, new: Any, y_grid: Any, *, read: ReadOptions | None = None) -> pd.DataFrame:
+        """The predictive density of a new observation: a column for each value in `y_grid`."""
+        return prediction.density(self.estimate, new, y_grid, read)
+
+    def simulate(
+        self, new: Any = None, size: int = 1, seed: int = 0, *, read: ReadOptions | None = None
+    ) -> np.ndarray:
+        """Simulated responses, (size, row). The rows of one replicate share one posterior draw."""
+        return prediction.simulate(self.estimate, new, size, seed, read)
+
+    def log_predictive(self, new: Any = None, *, read: ReadOptions | None = None) -> np.ndarray:
+        """The log posterior-predictive density of each row's response: (row,)."""
+        return prediction.log_predictive(self.estimate, new, read)
+
+    def log_likelihood(self, new: Any = None, *, read: ReadOptions | None = None) -> np.ndarray:
+        """The log-density of each row's response under each draw, with its weight: (chain, draw, row)."""
+        return prediction.log_likelihood(self.estimate, new, read)
+
+    def residuals(self) -> pd.Series:
+        """Quantile residuals of the fitted rows, at the posterior's centre: N(0, 1) if the model is right."""
+        return pd.Series(Fitted.of(self.estimate).quantile_residual, self.data.index, name="residual")
+
+    def check(self) -> Check:
+        """Model checks: evidence that sigma varies, least squares, the errors' shape, influential rows."""
+        return self._check
+
+    def loo(self) -> Loo:
+        """The leave-one-out score, by Pareto-smoothed importance sampling. `bh.compare` ranks fits by it."""
+        self._loo.warn()
+        return self._loo
+
+    @cached_property
+    def _check(self) -> Check:
+        return Check.of(self.estimate, self.notes)
+
+    @cached_property
+    def _loo(self) -> Loo:
+        return leave_one_out(self.estimate, float(np.median(self.convergence.ess)))
+
+    def plot(self, **options: Any) -> Any:
+        """The data with their bands, and sigma; see `bhsplines.regression.plots.panels.overview`."""
+        return _plots().overview(self.estimate, **options)
+
+    def plot_data(self, x: str | None = None, **options: Any) -> Any:
+        """The data against the covariate `x`, with bands; see `bhsplines.regression.plots.panels.data`."""
+        return _plots().data(self.estimate, x, **options)
+
+    def plot_sigma(self, x: str | None = None, **options: Any) -> Any:
+        """Sigma against the covariate `x`; see `bhsplines.regression.plots.panels.sigma`."""
+        return _plots().sigma(self.estimate, x, **options)
+
+    def plot_terms(self, names: Any = None, **options: Any) -> Any:
+        """Each term with its bands; see `bhsplines.regression.plots.panels.terms`."""
+        return _plots().terms(self.estimate, names, **options)
+
+    def plot_residuals(self, **options: Any) -> Any:
+        """The quantile residuals; see `bhsplines.regression.plots.panels.residuals`."""
+        return _plots().residuals(self.estimate, **options)
+
+    def _variables(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        draws, curves, by_draw = self.draws, self.curves, ("chain", "draw")
+        shape = draws.mean.linear.shape[:2]
+        variables: dict[str, Any] = {"beta": ((*by_draw, "coefficient"), draws.mean.linear)}
+        coords = {"coefficient": list(self.design.mean.names), "term": [curve.label for curve in curves]}
+        axis_level = np.zeros(
+            (*shape, len(curves), max((len(curve.maps) for curve in curves), default=1)), int
+        )
+        for i, curve in enumerate(curves):
+            axis_level[:, :, i, : len(curve.maps)] = curve.axis_levels
+        variables["level"] = ((*by_draw, "term"), axis_level.max(3))
+        if axis_level.shape[3] > 1:
+            variables["axis_level"] = ((*by_draw, "term", "axis"), axis_level)
+        if any(curve.scale is not None for curve in curves):
+            scales = [np.ones(shape) if curve.scale is None else curve.scale for curve in curves]
+            variables["scale"] = ((*by_draw, "term"), np.stack(scales, axis=2))
+        if len(self.design.sigma.names) > 1:
+            variables["gamma"] = ((*by_draw, "sigma_coefficient"), draws.eta.linear[:, :, 1:])
+            coords["sigma_coefficient"] = list(self.design.sigma.names[1:])
+        variables |= {name: (by_draw, values) for name, values in draws.law.variables().items()}
+        return variables, coords
+
+    def _observed(self) -> Observed:
+        y = self.design.apply(self.data, parts=("y",)).y
+        return Observed(self.design.response, np.asarray(y), self.log_likelihood)
+
+    def _report(self) -> list[str]:
+        return report.paragraphs(self.estimate, self.summary(), self.check(), self.notes)
+
+
+def _plots() -> ModuleType:
+    """Matplotlib is slow to import, so it waits until a plot is wanted."""
+    return importlib.import_module("bhsplines.regression.plots.panels")

@@ -1,0 +1,181 @@
+"""From a problem to its draws: compress the rows, find the frames, sample, and check the shortcuts."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from bhsplines.errors import InputError
+from bhsplines.likelihoods import Coefficients, Points, Regression, compress
+from bhsplines.likelihoods.points import bucket, pad
+from bhsplines.likelihoods.pooled import PooledLikelihood
+from bhsplines.likelihoods.regression import Linear
+from bhsplines.priors import Bounded, Term
+from bhsplines.regression.draws import RegressionDraws
+from bhsplines.regression.problem import Problem
+from bhsplines.regression.standardise import pilot_starts
+from bhsplines.runtime.arrays import Array
+from bhsplines.runtime.backend import Backend, to_numpy
+from bhsplines.samplers import WhitenedRegression, find_frames
+from bhsplines.samplers.conditional import sturdier
+from bhsplines.samplers.convergence import Convergence
+from bhsplines.samplers.schedule import sample_whitened
+from bhsplines.samplers.settings import Sampling
+from bhsplines.samplers.whitened import Draw
+
+CHECKED_DRAWS = 12
+CHECK_ROWS = 16_384  # rows per compiled call
+TOLERANCE = 0.05  # on the range, over draws, of the compressed log-likelihood's error
+_PILOT_ROUNDS = 3
+_MAX_HEADROOM_ROUNDS = 8
+
+
+class Framed(NamedTuple):
+    problem: Problem  # with its final caps and bounds
+    target: WhitenedRegression  # on the device
+    is_exact: bool  # the target's points have exactly the rows' likelihood
+    best_level: np.ndarray
+
+
+def frame(problem: Problem, backend: Backend, refinement: int = 1) -> Framed:
+    """Find the frames, raising default caps and bounds until they do not bind."""
+    level, rounds, widened, cells = None, 0, 0, 0
+    starts = pilot_starts(problem.rows)
+    while True:
+        model = problem.model
+        if cells != (cells := refinement * _cells(problem)):
+            compressed = (
+                compress(problem.rows, cells, problem.mean_terms > 0) if model.law.is_gaussian else None
+            )
+            bare = problem.rows if compressed is None else compressed.points
+        padded = problem.with_features(pad(bare))
+        if level is None:
+            level, rounds = np.array([_first_level(term) for term in model.terms], int), 0
+        model, points = backend.put((model, padded))
+        tries = [backend.call(find_frames, model, points, level, start) for start in starts]
+        frames, survey = max(tries, key=lambda found: np.nan_to_num(float(found[1].bound), nan=-np.inf))
+        probabilities, highest_eta = to_numpy((survey.level_probabilities, survey.highest_eta))
+
+        if not np.isfinite(highest_eta + np.asarray(frames.linear_mean).sum()):
+            raise InputError(
+                "No starting fit was found. Check that the priors and bounds are in the data's units."
+            )
+        best = np.array([law.argmax() for law in probabilities], int)
+        # A learnt scale smooths a pilot at the top level; without one, the pilot needs the right level.
+        wanted = np.where([term.scale is None for term in model.terms], best, level).astype(int)
+        if widened < _MAX_HEADROOM_ROUNDS and _default_upper_binds(problem, highest_eta):
+            problem, widened = problem.with_more_headroom(), widened + 1
+        elif rounds < _PILOT_ROUNDS and np.any(np.abs(wanted - level) > 0.3 * (level + 1)):
+            level, rounds = wanted, rounds + 1
+        elif (grown := problem.grown(probabilities)) is not problem:
+            problem, level = grown, None
+        else:
+            is_wide = backend.vectorise and not backend.in_lockstep
+            pooled = PooledLikelihood.plan(model, padded, refinement, is_wide)
+            is_exact = (compressed is None or compressed.is_exact) and not pooled.grids
+            return Framed(problem, WhitenedRegression(model, points, frames, pooled), is_exact, best)
+
+
+def sample(
+    problem: Problem, settings: Sampling, backend: Backend
+) -> tuple[Problem, RegressionDraws, Convergence]:
+    """Draw from the posterior. Start again if the draws refute a default cap, compression or float32."""
+    settings.draw_range(len(problem.linear_prior.target) + sum(term.size for term in problem.model.terms))
+    refinement, sampler = 1, backend.in_float32() if backend.precision == "float32" else backend
+    while True:
+        problem, target, is_exact, _ = frame(problem, backend, refinement)
+        target = sampler.put(target)
+        draw, convergence = sample_whitened(
+            target,
+            functools.partial(monitor, problem),
+            settings,
+            sampler,
+            sturdier,
+        )
+        draw = jax.tree.map(lambda a: a.astype(f"{a.dtype.kind}8", copy=False), draw)
+        shares = [
+            np.bincount(level, minlength=len(term.axis_levels)) / len(level)
+            for term, level in zip(problem.model.terms, map(np.ravel, draw.coefficients.level.T), strict=True)
+        ]
+        if (grown := problem.grown(shares)) is not problem:  # the frames only approximate the levels' law
+            problem = grown
+        elif (is_exact and sampler.x64) or shortcut_error(
+            problem, target, draw, backend, sampler
+        ) <= TOLERANCE:
+            return problem, problem.in_data_units(draw), convergence
+        elif sampler.x64:
+            refinement *= 4  # ends at the rows themselves, once they are cheaper
+        else:
+            sampler = backend
+
+
+def monitor(problem: Problem, draw: Draw) -> dict[str, np.ndarray]:
+    """The quantities that must converge: coefficients, each term along its range, levels and scales."""
+    draws, design = problem.in_data_units(draw), problem.design
+    q, of_sigma = len(design.sigma.names), Linear.of(draw.coefficients.linear, problem.rows).sigma
+    quantities = {f"beta[{name}]": draws.mean.linear[..., i] for i, name in enumerate(design.mean.names)}
+    quantities |= {f"gamma[{design.sigma.names[i]}]": draws.eta.linear[..., i] for i in range(1, q)}
+    intercept: Array = of_sigma[..., :1] if problem.sigma_prior.has_intercept else 0.0
+    if not draws.eta.curves:
+        quantities["sigma"] = intercept
+    for i, curve in enumerate(draws.mean.curves + draws.eta.curves):
+        values, of_mean = draw.probes[i], i < problem.mean_terms
+        quantities[curve.label if of_mean else f"sigma along {curve.label}"] = (
+            values if of_mean else values + intercept
+        )
+        quantities[f"level of {curve.label}"] = curve.axis_levels
+        if curve.scale is not None:
+            quantities[f"scale of {curve.label}"] = curve.scale
+    return quantities | draws.law.variables()
+
+
+def shortcut_error(
+    problem: Problem, target: WhitenedRegression, draw: Draw, backend: Backend, sampler: Backend
+) -> float:
+    """The range, over draws, of the sampled log-likelihood's error; a constant error is harmless."""
+    flat = jax.tree.map(lambda a: a.reshape(a.shape[0] * a.shape[1], -1), draw.coefficients)
+    # Evenly through the draws in order of level, so that the roughest curves are among them.
+    chosen = np.argsort(flat.level.sum(1), kind="stable")[
+        np.linspace(0, len(flat.level) - 1, CHECKED_DRAWS).astype(int)
+    ]
+    coefficients = jax.tree.map(lambda a: a[chosen], flat)
+    on_device, n = (
+        backend.put((target.model if sampler.x64 else problem.model, coefficients)),
+        len(problem.rows.count),
+    )
+    size, exact = min(bucket(n), CHECK_ROWS), []
+    for start in range(0, n, size):
+        rows = jax.tree.map(lambda a, start=start: a[..., start : start + size], problem.rows)
+        exact.append(backend.call(_log_likelihoods, *on_device, problem.with_features(pad(rows, size))))
+    sampled = sampler.call(_sampled_log_likelihoods, target, coefficients)
+    return float(np.ptp(np.sum(to_numpy(exact), axis=0) - np.asarray(sampled)))
+
+
+def _log_likelihoods(model: Regression, coefficients: Coefficients, points: Points) -> Array:
+    return jax.lax.map(lambda one: model.log_likelihood(one, points), coefficients)
+
+
+def _sampled_log_likelihoods(target: WhitenedRegression, pool: Coefficients) -> Array:
+    return target.pooled(target.model, pool, target.points)
+
+
+def _cells(problem: Problem) -> int:
+    """Enough cells for the finest level, and more for many rows, whose posterior shows smaller errors."""
+    finest = max((max(smooth.caps) for smooth in problem.smooths), default=1)
+    return max(2 ** (finest - 1).bit_length(), 32) * (2 if len(problem.rows.count) > 300_000 else 1)
+
+
+def _first_level(term: Term) -> int:
+    if term.scale is not None:
+        return len(term.axis_levels) - 1
+    return int(np.abs(term.axis_levels.prod(1) - 6).argmin())
+
+
+def _default_upper_binds(problem: Problem, highest_eta: np.ndarray) -> bool:
+    link = problem.model.link
+    return (
+        isinstance(link, Bounded)
+        and getattr(problem.sigma_prior, "upper", 0) is None
+        and link.fraction(highest_eta) > 0.7
+    )

@@ -1,0 +1,140 @@
+"""Leave-one-out cross-validation by Pareto-smoothed importance sampling (Vehtari et al. 2017, 2024)."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bhsplines.errors import DataWarning, InputError, warn
+from bhsplines.inputs.design import PARTS
+from bhsplines.inputs.names import Rows
+from bhsplines.regression.chunks import Block, Pass
+from bhsplines.regression.draws import Estimate
+from bhsplines.regression.mixture import log_mean_exp
+
+MIN_DRAWS = 100
+# Smoothing costs far more than the rest. Past this many rows it is kept for those that can need it:
+# where some importance weight is more than _EVEN times their average.
+ALWAYS_SMOOTH_ROWS = 5_000
+_EVEN = 2.0
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Loo:
+    """How well a fit predicts each row from the others.
+
+    Attributes
+    ----------
+    pointwise
+        For each row: `elpd`, the log predictive density of its response given the other rows; `p`, its
+        share of the effective parameters; and `pareto_k`, which is NaN where no smoothing was needed.
+    good_k
+        The largest Pareto k at which a row's estimate is reliable, for this number of draws.
+    """
+
+    pointwise: pd.DataFrame
+    good_k: float
+
+    @property
+    def elpd(self) -> float:
+        """The sum of the rows' log predictive densities. Higher is better."""
+        return float(self.pointwise["elpd"].sum())
+
+    @property
+    def se(self) -> float:
+        """The standard error of `elpd`."""
+        return _error_of_sum(self.pointwise["elpd"].to_numpy())
+
+    @property
+    def p(self) -> float:
+        """The effective number of parameters."""
+        return float(self.pointwise["p"].sum())
+
+    @property
+    def pareto_k(self) -> pd.Series:
+        return self.pointwise["pareto_k"]
+
+    @property
+    def unreliable(self) -> pd.Index:
+        """The rows whose Pareto k is above `good_k`."""
+        return self.pointwise.index[self.pareto_k > self.good_k]
+
+    @property
+    def warning(self) -> str:
+        """What to know about unreliable rows; empty if there are none."""
+        high = self.pareto_k.to_numpy() > self.good_k
+        if not high.any():
+            return ""
+        return (
+            f"Pareto k is above {self.good_k:.2g} (at most {self.pareto_k.max():.2f}) in "
+            f"{Rows(self.pointwise.index).describe(high)}, so the score there is probably too high. "
+            "Refit without such a row and use log_predictive() for its exact score."
+        )
+
+    def warn(self, prefix: str = "") -> None:
+        """Issue `warning`, if there is one, at the caller of the public function."""
+        if self.warning:
+            warn(prefix + self.warning, DataWarning)
+
+    def __repr__(self) -> str:
+        rows = len(self.pointwise)
+        return (
+            f"Leave-one-out log score {self.elpd:,.1f} (se {self.se:,.1f}) on {rows:,} rows, "
+            f"{self.elpd / rows:.4f} a row; {self.p:.1f} effective parameters.\n"
+            + (self.warning or f"No Pareto k is above {self.good_k:.2g}.")
+        )
+
+
+def leave_one_out(fit: Estimate, ess: float) -> Loo:
+    """Score every fitted row, a chunk at a time. `ess` is typical of the draws."""
+    from arviz_stats.base import array_stats
+
+    count = fit.draws.count
+    if count < MIN_DRAWS:
+        raise InputError(f"loo() needs at least {MIN_DRAWS} draws, and the fit has {count}. Raise `draws`.")
+    efficiency = min(1.0, ess / count)
+    threshold = -np.inf if len(fit.data) <= ALWAYS_SMOOTH_ROWS else math.log(_EVEN)
+
+    def score(block: Block) -> np.ndarray:
+        values = block.log_likelihood()
+        elpd, k = -log_mean_exp(-values), np.full(len(values), np.nan)
+        for row in np.flatnonzero(elpd - values.min(1) > threshold):
+            try:
+                with np.errstate(all="ignore"):
+                    log_weights, k[row] = array_stats.psislw(values[row], r_eff=efficiency)
+            except ValueError:  # ArviZ refuses a tail of equal values, which stuck chains leave
+                k[row] = np.inf
+                continue
+            if np.isfinite(k[row]) and np.isfinite(log_weights).all():
+                elpd[row] = log_mean_exp((log_weights + values[row])[None])[0] + math.log(count)
+            else:
+                k[row] = np.inf
+        return np.column_stack([elpd, log_mean_exp(values) - elpd, k])
+
+    table = pd.DataFrame(Pass.over(fit, None, PARTS).map(score, 3), fit.data.index, ["elpd", "p", "pareto_k"])
+    return Loo(table, min(1 - 1 / math.log10(count), 0.7))
+
+
+def _error_of_sum(values: np.ndarray) -> float:
+    return math.sqrt(len(values)) * float(values.std(ddof=1))
+
+
+def ranking(scores: Mapping[str, Loo]) -> pd.DataFrame:
+    """The table of `compare`, for scores of the same rows."""
+    order = sorted(scores, key=lambda name: -scores[name].elpd)
+    best = scores[order[0]].pointwise["elpd"].to_numpy()
+
+    def row(score: Loo) -> dict[str, float]:
+        gaps = score.pointwise["elpd"].to_numpy() - best
+        return {
+            "elpd": score.elpd,
+            "se": score.se,
+            "difference": gaps.sum(),
+            "difference_se": _error_of_sum(gaps),
+            "p": score.p,
+            "high_k": len(score.unreliable),
+        }
+
+    return pd.DataFrame([row(scores[name]) for name in order], pd.Index(order, name="fit"))

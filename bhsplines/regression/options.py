@@ -1,0 +1,77 @@
+"""The arguments that describe a regression. Python, the shell and configs all read this one record."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from bhsplines import checks
+from bhsplines.errors import InputError
+
+ERRORS = ("normal", "student")
+
+
+def _option(default: Any, metavar: str | tuple[str, ...], text: str) -> Any:
+    """A field with its help for the shell. `metavar` is a tuple of choices, or "SPEC" for a prior."""
+    return field(default=default, metadata={"metavar": metavar, "help": text})
+
+
+@dataclass(frozen=True)
+class Options:
+    """See `regress` for their meaning. They are checked here as far as they can be without the data."""
+
+    sigma: str | None = _option(
+        None,
+        "TERMS",
+        'how the noise varies: "s(a) + te(b, c) + group + x", or "1" for not at all '
+        "(default: built from the mean's covariates)",
+    )
+    prior: Any = _option(
+        None,
+        "SPEC",
+        "the prior of sigma's smooth terms, written as in Python, or a dict from terms to priors "
+        "(default: AdaptiveSpline)",
+    )
+    mean_prior: Any = _option(None, "SPEC", "the same, for the mean's smooth terms")
+    beta_prior: Any = _option(
+        None,
+        "SPEC",
+        '"Normal(mean, sd)" or "Uniform(lower, upper)" for the linear coefficients (default: flat)',
+    )
+    bounds: Mapping[str, Any] | None = _option(
+        None,
+        "NAME=LOWER,UPPER",
+        "the interval of a smooth term's covariate to map onto [0, 1]; may be repeated",
+    )
+    errors: str = _option("normal", ERRORS, "their law (default: normal)")
+    weights: str | None = _option(None, "COLUMN", "the variance of a row is sigma^2 / weight")
+    missing: str = _option("raise", ("raise", "drop"), "what to do about incomplete rows (default: raise)")
+
+    def __post_init__(self) -> None:
+        from bhsplines.inputs.formula import parse_sigma  # late, so that the shell's help needs no JAX
+        from bhsplines.priors import Normal, Prior, Uniform
+
+        for name, about in HELP.items():
+            value = getattr(self, name)
+            if isinstance(about["metavar"], tuple) and value is not getattr(Options, name):
+                checks.one_of(name, value, about["metavar"])
+        if self.sigma is not None:
+            parse_sigma(self.sigma)
+        for name, choice in (("prior", self.prior), ("mean_prior", self.mean_prior)):
+            for prior in choice.values() if isinstance(choice, Mapping) else [choice]:
+                if not isinstance(prior, Prior | None):
+                    raise InputError(f"{name} must be a prior such as AdaptiveSpline(); got {prior!r}.")
+        if self.beta_prior is not None:
+            checks.instance("beta_prior", self.beta_prior, Normal, Uniform)
+        if not isinstance(self.bounds, Mapping | None):
+            raise InputError(
+                f"`bounds` must map covariates to intervals, such as x to (0, 1); got {self.bounds!r:.80}."
+            )
+        for name, interval in (self.bounds or {}).items():
+            checks.interval(f"bounds[{name!r}]", interval)
+        if not isinstance(self.weights, str | None):
+            raise InputError(f"weights must be the name of a column, not {type(self.weights).__name__}.")
+
+
+HELP = {option.name: option.metadata for option in dataclasses.fields(Options)}
+SPECS = tuple(name for name, about in HELP.items() if about["metavar"] == "SPEC")

@@ -1,0 +1,1 @@
+"""Plots of a regression. Each returns a Matplotlib `Figure`, and importing one loads Matplotlib."""

@@ -1,0 +1,152 @@
+"""Slices through a regression: one column varies, and the others stay at typical values."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from bhsplines.errors import InputError
+from bhsplines.inputs import Side
+from bhsplines.inputs.categories import label_of
+from bhsplines.inputs.names import listing, suggestion
+from bhsplines.regression.draws import Estimate
+from bhsplines.results import style
+
+MOST_CATEGORIES = 30  # along an axis; the rarest are left out
+MOST_GROUPS = len(style.COLOURS)
+_EPOCH, _DAY = np.datetime64(0, "s"), np.timedelta64(1, "D")
+
+
+def spread(x: np.ndarray, count: int = style.GRID_POINTS) -> np.ndarray:
+    """Points over the range of `x`: half evenly spaced, and half where the data are dense."""
+    shares = np.linspace(0, 1, count // 2)
+    return np.union1d(np.linspace(x.min(), x.max(), count // 2), np.quantile(x, shares, method="nearest"))
+
+
+@dataclass(frozen=True)
+class Covariates:
+    """The columns that a fit's mean and sigma use."""
+
+    fit: Estimate
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        """The fitted rows, or a sample of very many that keeps the extremes of every numeric column."""
+        data = self.fit.data
+        ends = [[c.argmin(), c.argmax()] for _, c in data.items() if c.dtype.kind in "iufmM"]
+        return data.iloc[np.unique(np.concatenate([style.sample_rows(len(data)), *ends]))].reset_index(
+            drop=True
+        )
+
+    @property
+    def sides(self) -> tuple[Side, Side]:
+        return self.fit.design.mean, self.fit.design.sigma
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The most telling first: those of smooth terms, then other numbers, then categories."""
+        smooth = [name for side in self.sides for term in side.smooths for name in term.columns]
+        names = dict.fromkeys([*smooth, *(name for side in self.sides for name in side.columns)])
+        return sorted(names, key=self.is_discrete)
+
+    def check(self, argument: str, name: str | None) -> None:
+        if name is not None and name not in self.names:
+            raise InputError(
+                f"`{argument}` must be a covariate of the model; got {name!r}."
+                f"{suggestion(str(name), self.names)} Its covariates are {listing(self.names, 20) or 'none'}."
+            )
+
+    def is_discrete(self, name: str | None) -> bool:
+        """Whether only the values that were seen make sense. None, for no covariate at all, is discrete."""
+        if name is None or name in self._categorical or self.fit.design.kinds[name] in ("text", "truth"):
+            return True
+        return self.rows[name].nunique() <= 2
+
+    def group(self, x: str | None, by: str | None, sides: tuple[Side, ...]) -> str | None:
+        """The column whose values each get a curve: `by`, a smooth's by=, or the only one beside `x`."""
+        self.check("by", by)
+        if by is not None and (by == x or not self.is_discrete(by) or self.is_discrete(x)):
+            raise InputError(f"`by` must be a categorical covariate, beside a numeric `x`; got {by!r}.")
+        if by is not None or self.is_discrete(x):
+            return by
+        others = list({name for side in sides for name in side.columns} - {x})
+        terms = [term for side in sides for term in side.parsed.smooths if term.by]
+        of_x = [
+            t.by.expression.columns[0] for t in terms if t.by and any(x in c.columns for c in t.covariates)
+        ]
+        for name in of_x + others * (len(others) == 1):
+            if self.is_discrete(name) and self.rows[name].nunique() <= 4:
+                return name
+        return None
+
+    def groups(self, by: str | None) -> list[tuple[str | None, str, pd.DataFrame]]:
+        """The name, colour and rows of each of the commonest values of `by`."""
+        if by is None:
+            return [(None, style.BLUE, self.rows)]
+        values = self._commonest(by, MOST_GROUPS)
+        return [
+            (label_of(value), colour, self.rows[self.rows[by] == value])
+            for value, colour in zip(values, style.COLOURS, strict=False)
+        ]
+
+    def held(self, rows: pd.DataFrame, *free: str | None) -> pd.DataFrame:
+        """`rows` with every column but the `free` ones at its median or commonest value."""
+        fixed = {name: value for name, value in self._typical.items() if name not in free}
+        return rows.assign(**{name: value.repeat(len(rows)) for name, value in fixed.items()})
+
+    def grid(self, rows: pd.DataFrame, x: str | None, by: str | None) -> pd.DataFrame:
+        """Rows that run over the values that `x` takes in `rows`."""
+        if x is None:
+            return self.held(rows.iloc[:1])
+        if self.is_discrete(x):
+            values = self._commonest(x, MOST_CATEGORIES)
+        else:
+            values = spread(self.positions(rows, x))
+            if (kind := rows[x].dtype.kind) in "mM":
+                values = (values * 86_400e6).astype("timedelta64[us]")
+                values = _EPOCH + values if kind == "M" else values
+        return self.held(rows.iloc[[0] * len(values)].reset_index(drop=True), by).assign(**{x: values})
+
+    def positions(self, rows: pd.DataFrame, x: str | None) -> np.ndarray:
+        """Where rows stand along the axis of `x`: times in days, and -1 for a category left out."""
+        if x is None:
+            return np.zeros(len(rows))
+        if self.is_discrete(x):
+            return self._commonest(x, MOST_CATEGORIES).get_indexer(rows[x]).astype(float)
+        values = rows[x].to_numpy()
+        values = values - _EPOCH if values.dtype.kind == "M" else values
+        return values / _DAY if values.dtype.kind == "m" else values.astype(float)
+
+    def label_axis(self, ax: Axes, x: str | None) -> None:
+        if self.is_discrete(x):
+            values = ["all rows"] if x is None else self._commonest(x, MOST_CATEGORIES)
+            names = [style.inert(label_of(value), 20) for value in values]
+            crowded = len(names) * max(map(len, names)) > 45
+            ax.set_xticks(
+                range(len(names)), names, rotation=60 * crowded, ha="right" if crowded else "center"
+            )
+            ax.set_xlim(-0.6, len(names) - 0.4)
+        elif self.fit.design.kinds[str(x)] == "date":
+            style.date_axis(ax.xaxis)
+        style.label(ax, x)
+
+    @cached_property
+    def _categorical(self) -> set[str]:
+        factors = [factor for side in self.sides for factor in side.parsed.factors if factor.categorical]
+        return {name for factor in factors for name in factor.expression.columns}
+
+    @cached_property
+    def _typical(self) -> dict[str, pd.api.extensions.ExtensionArray]:
+        typical = {}
+        for name, column in self.rows.items():
+            if name in self.names and self.is_discrete(name):
+                typical[name] = column.mode().array[:1]
+            elif name in self.names or name == self.fit.design.weights:
+                typical[name] = column.sort_values().array[len(column) // 2 :][:1]
+        return typical
+
+    def _commonest(self, name: str, most: int) -> pd.Index:
+        counts = self.rows[name].value_counts()
+        return counts[counts > 0].index[:most].sort_values()

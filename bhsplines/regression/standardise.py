@@ -1,0 +1,125 @@
+"""Put a regression on a unit-free scale, and its draws back into the data's units."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from bhsplines.errors import InputError
+from bhsplines.inputs import Arrays, Design
+from bhsplines.inputs.rank import least_squares, whiten
+from bhsplines.likelihoods import Points
+from bhsplines.priors import Box, LinearPrior, Normal, Uniform
+
+HIGH_LEVERAGE = 10  # times the average
+WILDEST = 3e6  # residual sds between the fits with and without the rows of high leverage
+
+# Prior standard deviations on the unit-free scale.
+MEAN_SD = 1e10  # of the mean about least squares, in residual sds: flat in effect
+INTERCEPT_SD = 10.0  # of sigma's intercept
+SLOPE_SD = 2.0  # of the change in eta between categories, or over two sds of a covariate
+
+
+@dataclass(frozen=True)
+class Units:
+    """y = X origin + residual_sd y*, and beta = origin + matrix b for whitened columns."""
+
+    origin: np.ndarray
+    matrix: np.ndarray
+    residual_sd: float
+    mean_weight: float
+    to_gamma: np.ndarray  # from sigma's unit-free linear parameters to coefficients of its columns
+
+    @property
+    def sigma(self) -> float:
+        """The unit of sigma: the weights are scaled to average one."""
+        return self.residual_sd * math.sqrt(self.mean_weight)
+
+    @classmethod
+    def learn(cls, design: Design, arrays: Arrays, has_intercept: bool) -> "Units":
+        assert arrays.y is not None and arrays.mean is not None and arrays.sigma is not None
+        fit = least_squares(arrays.mean.linear, arrays.y, arrays.weights, design.mean.names, side="mean")
+        whiten(arrays.sigma.linear, None, design.sigma.names, side="sigma")  # refuses collinear columns
+        columns = arrays.sigma.linear[:, 1:]
+        is_binary = np.all((columns == 0) | (columns == 1), axis=0)
+        slopes = 1 / np.where(is_binary, 1.0, 2 * columns.std(0))
+        to_gamma = np.diag([1.0, *slopes])
+        to_gamma[0, 1:] = -columns.mean(0) * slopes
+        mean_weight = 1.0 if arrays.weights is None else float(arrays.weights.mean())
+        matrix = fit.residual_sd * fit.whitening
+        return cls(
+            fit.coefficients, matrix, fit.residual_sd, mean_weight, to_gamma[:, 0 if has_intercept else 1 :]
+        )
+
+    def linear_prior(
+        self, law: Normal | Uniform | None, rows: int, of_errors: Sequence[tuple[float, float]]
+    ) -> LinearPrior:
+        """The prior of (b, sigma's linear parameters, the errors' law), whose mean and sd are given."""
+        p, (columns, q) = len(self.origin), self.to_gamma.shape
+        root, target, box = np.eye(p) / MEAN_SD, np.zeros(p), None
+        if isinstance(law, Normal):
+            root, target = self.matrix / law.sd, (law.mean - self.origin) / law.sd
+        elif isinstance(law, Uniform):
+            inverse = scipy.linalg.solve_triangular(self.matrix, np.eye(p))
+            # Each beta's sd, with the residuals as large as the box forces them to be.
+            forced = np.linalg.norm(inverse @ (self.origin.clip(law.lower, law.upper) - self.origin))
+            given_the_rest = math.hypot(1, forced) / (np.linalg.norm(inverse, axis=0) * math.sqrt(rows))
+            softness = np.minimum(given_the_rest, (law.upper - law.lower) / 4)
+            root, box = (
+                0 * root,
+                Box(self.origin, self.matrix, inverse, float(law.lower), float(law.upper), softness),
+            )
+        sds = np.array(
+            [INTERCEPT_SD] * (q == columns) + [SLOPE_SD] * (columns - 1) + [sd for _, sd in of_errors]
+        )
+        centres = np.array([0.0] * q + [mean for mean, _ in of_errors])
+        full = np.zeros((p + len(sds),) * 2)
+        full[:p, :p], full[p:, p:] = root, np.diag(1 / sds)
+        return LinearPrior(full, np.concatenate([target, centres / sds]), box)
+
+
+def resolution_floor(y: np.ndarray, residual_sd: float) -> float:
+    """The smallest sigma that the responses can resolve, over `residual_sd`.
+
+    Where the mean can fit tied responses exactly, the likelihood grows without bound as sigma
+    shrinks. Rounded values stand for an interval as wide as the rounding. So does a heap at one
+    value, such as zero, for the room that its rows would take if spread like their neighbours.
+    The answer is half the sd of a uniform law of that width.
+    """
+    values, counts = np.unique(y, return_counts=True)
+    width, most = 0.0, counts.max()
+    if most > 1:
+        width = np.diff(values).min()
+    if most > 2:
+        distances = np.abs(y - values[counts.argmax()])
+        rank = min(2 * most, len(y)) - 1
+        width = max(width, min(np.partition(distances, rank)[rank], 2 * residual_sd * most / len(y)))
+    return float(np.clip(width / math.sqrt(48) / residual_sd, 1e-7, 0.1))
+
+
+def pilot_starts(rows: Points) -> list[np.ndarray]:
+    """Least squares, and also least squares without the rows of high leverage where that is far from it.
+
+    A wild covariate value gives the posterior two modes: the mean fits that row, or sigma is huge there.
+    """
+    columns, weight, starts = rows.mean_linear[:, 0], rows.weight[0], [np.zeros(len(rows.mean_linear))]
+    is_usual = np.einsum("ij,ij->j", columns, columns) * weight <= HIGH_LEVERAGE * len(columns)
+    if not is_usual.all():
+        root = np.sqrt(weight[is_usual])
+        other = np.linalg.lstsq((columns[:, is_usual] * root).T, rows.y[0, is_usual] * root)[0]
+        if np.linalg.norm(other) > WILDEST:
+            raise InputError(
+                f"Row {np.argmax(np.abs(other @ columns)) + 1} of the data, counted from 1, has a covariate "
+                "too far from the rest to be fitted with them. Correct it, drop it, or transform the column."
+            )
+        if other @ other > 1:  # the columns are whitened, so the fitted values move by over one residual sd
+            starts.append(other)
+    return starts
+
+
+def peak_sigma(squares: np.ndarray, covariates: list[np.ndarray]) -> float:
+    """The largest root mean of `squares` in any twentieth of a covariate's range, shrunk towards one."""
+    bins = [np.minimum(20 * x, 19).astype(int) for x in covariates]
+    return max(float(np.sqrt(np.max((np.bincount(b, squares) + 2) / (np.bincount(b) + 2)))) for b in bins)

@@ -1,0 +1,1 @@
+"""One function with a series prior and a Gaussian likelihood: signals in white noise."""
