@@ -16,11 +16,12 @@ from bhsplines.likelihoods.regression import Linear
 from bhsplines.priors import FlooredExp, LinearPrior, Prior
 from bhsplines.regression.caps import cap_notes, grow_all
 from bhsplines.regression.smooths import SmoothTerm
-from bhsplines.regression.standardise import INTERCEPT_SD, resolution_floor
+from bhsplines.regression.standardise import INTERCEPT_SD, resolution
 from bhsplines.results.curve import Curve
 from bhsplines.runtime.backend import Backend
 from bhsplines.samplers import Chains, Tuning
-from bhsplines.samplers.schedule import advance, sample_until_converged, warm_up
+from bhsplines.samplers.convergence import Attempt
+from bhsplines.samplers.schedule import TUNED, Sampled, advance, warm_up
 from bhsplines.samplers.settings import Sampling
 from bhsplines.samplers.sweep import choose_tuning
 from bhsplines.samplers.whitened import Draw
@@ -60,7 +61,7 @@ def build_diffusion(
         sigma_linear = np.vstack([np.ones_like(x), ramps[: 0 if problem.is_constant else None]])
         sds += [INTERCEPT_SD] + [RAMP_SD] * (len(sigma_linear) - 1)
         unit = np.full(len(x), math.sqrt(np.mean(increment**2 / duration)))
-        floor = resolution_floor(increment, math.sqrt(np.mean(increment**2)))
+        floor = resolution(increment, math.sqrt(np.mean(increment**2)))[0]
     cells = Points(
         y=np.zeros((1, len(x))),
         weight=np.zeros((1, len(x))),
@@ -106,27 +107,35 @@ def sample_bridged(
         return drift, problem.known or LearntDiffusion(intercept, rest[0] if rest else None, link, unit)
 
     with settings.progress_bar() as bar:
-        chains = _tuned_chains(target, settings, backend, bar)
-        draw, convergence = sample_until_converged(
-            lambda draws: advance(chains, draws, bar, "sampling", 0),
+        chains, attempts = _tuned_chains(target, settings, backend, bar)
+        sampled = Sampled(
+            lambda draws: advance(chains, draws, bar, "sampling"),
             lambda draw: problem.monitor(*functions(draw)),
             settings,
-            target.size,
-        )
+            Attempt(f"{TUNED}, with bridges", np.nan),
+            attempts,
+        ).until_converged(target.size)
+    draw, convergence = sampled.draws, sampled.convergence
     return DriftDraws(*functions(draw), convergence, cap_notes(smooths, curves(draw)))
 
 
-def _tuned_chains(target: GivenBridges, settings: Sampling, backend: Backend, bar: Any) -> Chains:
+def _tuned_chains(
+    target: GivenBridges, settings: Sampling, backend: Backend, bar: Any
+) -> tuple[Chains, list[Attempt]]:
     """Poor frames are made again about the first draws, and the chains start afresh."""
+    attempts = []
     for is_last in (False, True):
         seed = np.random.SeedSequence(settings.seed)
         chains = Chains(BridgeSweep(target, Tuning()), settings.chains, seed, backend)
         draw, rates = warm_up(chains, WARM_UP, bar)
         if (is_good := rates.fresh.mean() > GOOD_FRAMES) or is_last:
             break
+        attempts.append(
+            Attempt(f"{TUNED}, with bridges", float(rates.jump.mean()), outcome="the frames were refitted")
+        )
         target = recentre(target, draw, backend)
     tuning = choose_tuning(Tuning(), chains.states.sweep, rates, len(target.tables))
     if not is_good:  # one long step sticks wherever the tails are heavy
         tuning = tuning._replace(step_size=min(tuning.step_size, SHORT_STEP), fresh_moves=0)
     chains.kernel = BridgeSweep(target, tuning)
-    return chains
+    return chains, attempts

@@ -51,14 +51,17 @@ def sample_learnt(problem: DriftProblem, settings: Sampling, backend: Backend) -
         weights="dt",
     )
     prior = None if problem.is_constant else DIFFUSION_PRIOR
-    regression = Problem.build(design, arrays, Options(prior=prior, mean_prior=problem.prior, bounds=bounds))
+    regression = Problem.build(
+        design, arrays, Options(prior=prior, mean_prior=problem.prior, bounds=bounds, errors="normal")
+    )
     smooths = [
         dataclasses.replace(term, label=label, maps=(problem.to_unit,))
         for term, label in zip(regression.smooths, ("drift", "diffusion"), strict=False)
     ]
     regression = dataclasses.replace(regression, smooths=tuple(smooths))
 
-    regression, draws, convergence = joint.sample(regression, settings, backend)
+    regression, sampled = joint.sample(regression, settings, backend)
+    draws, convergence = regression.in_data_units(sampled.draws), sampled.convergence
     curves = draws.mean.curves + draws.eta.curves
     sigma = LearntDiffusion(
         draws.eta.linear, None if problem.is_constant else curves[1], draws.link, draws.unit

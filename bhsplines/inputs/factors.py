@@ -1,8 +1,8 @@
-"""The atoms of a formula: columns, functions of them, C(), poly(), s() and te()."""
+"""The atoms of a formula: columns, functions of them, C(), shrink(), poly(), s() and te()."""
 
 import ast
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bhsplines.inputs import limits
@@ -21,6 +21,7 @@ class Factor:
     categorical: bool = False  # declared so by C(); a column of text is categorical without it
     reference: str | None = None
     degree: int | None = None  # of poly()
+    shrunk: str = ""  # for shrink(), the label of the variable inside it
 
     @classmethod
     def of(cls, expression: Expression) -> "Factor":
@@ -35,7 +36,7 @@ class Factor:
     @property
     def label(self) -> str:
         """The name that coefficients are given."""
-        return self.expression.label if self.is_column else self.text
+        return self.expression.label if self.is_column else self.shrunk or self.text
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,11 @@ def read_atom(tree: ast.expr, written: str) -> Factor | WrittenSmooth:
         if name in ("s", "te"):
             return _smooth(name, tree.args, keywords, written)
         return (_category if name == "C" else _polynomial)(tree, keywords, written)
+    if isinstance(tree, ast.Call) and name == "shrink":
+        inner = read_atom(tree.args[0], written) if len(tree.args) == 1 and not tree.keywords else None
+        if not isinstance(inner, Factor) or not (inner.is_column or inner.categorical) or inner.shrunk:
+            raise refusal(written, "write shrink(column) or shrink(C(column))")
+        return replace(inner, text=f"shrink({inner.text})", categorical=True, shrunk=inner.label)
     return Factor.of(Expression.check(tree, written))
 
 
@@ -114,7 +120,7 @@ def _smooth(
     if name == "te" and (len(covariates) < 2 or len(set(covariates)) < len(covariates)):
         raise refusal(written, "te() takes two or three different covariates; use s() for one")
     by = read_atom(keywords.pop("by"), written) if "by" in keywords else None
-    if isinstance(by, WrittenSmooth) or (by and by.degree):
+    if isinstance(by, WrittenSmooth) or (by and (by.degree or by.shrunk)):
         raise refusal(written, "by= takes one column, a function of columns, or C(column)")
     options: dict[str, float | int] = {}
     for key, node in keywords.items():

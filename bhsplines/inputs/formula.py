@@ -184,6 +184,9 @@ def parse_terms(text: str) -> Terms:
     result = Terms(text, parser.intercept, tuple(linear), smooths)
     if len({factor.text for factor in result.factors}) < len(result.factors):
         raise refusal(text, "a variable in C() must have the same reference wherever it appears")
+    for term in linear:
+        if len(term) > 1 and any(factor.shrunk for factor in term):
+            raise refusal(text, "shrink() cannot be in an interaction")
     return result
 
 
@@ -205,7 +208,10 @@ def parse_formula(text: str) -> tuple[Expression, Terms]:
     if parser.tokens[parser.at].kind == "symbol":
         raise refusal(sides[0], "the response is one column or function; put arithmetic inside I()")
     parser.finish()
-    return response, parse_terms(sides[1])
+    terms = parse_terms(sides[1])
+    if any(factor.shrunk for factor in terms.factors):
+        raise refusal(text, "shrink() is for sigma, not for the mean")
+    return response, terms
 
 
 def parse_sigma(text: str) -> Terms:

@@ -89,6 +89,8 @@ class Side:
         Whether the first coefficient is an intercept.
     terms
         The positions in `names` of each linear term's coefficients. The intercept is not a term.
+    shrunk
+        Those of `terms` that are factors in shrink().
     smooths
         The smooth functions.
     columns
@@ -104,6 +106,7 @@ class Side:
         self.levels = {text: tuple(values) for text, values in levels.items()}
         self.text, self.intercept, self.columns = terms.text, terms.intercept, terms.columns
         self._lay_out_linear()
+        self.shrunk = {f.label: self.terms[f.label] for f in terms.factors if f.shrunk}
         self._sources = [(term, i) for term in terms.smooths for i in range(len(self._levels(term.by)) or 1)]
         limits.check_limit(
             len(self._sources), limits.SMOOTHS, "smooth terms", "With by=, each category counts as one."

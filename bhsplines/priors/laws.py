@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bhsplines import checks
-from bhsplines.runtime.arrays import Array, pytree, special
+from bhsplines.runtime.arrays import Array, namespace, pytree, special
 
 LOG_2PI = math.log(2 * math.pi)
 
@@ -88,12 +88,13 @@ class HalfCauchy:
 
     def log_scale_logpdf(self, log_scale: Array) -> Array:
         """The log-density of log s."""
-        excess = log_scale - jnp.log(self.scale)
-        return math.log(2 / math.pi) - jnp.logaddexp(excess, -excess)
+        xp = namespace(log_scale, self.scale)
+        excess = log_scale - xp.log(self.scale)
+        return math.log(2 / math.pi) - xp.logaddexp(excess, -excess)
 
     def typical_log_scale(self) -> Array:
         """The mode of log s."""
-        return jnp.log(self.scale)
+        return namespace(self.scale).log(self.scale)
 
     def draw_scale(self, rng: np.random.Generator, size: int) -> np.ndarray:
         return self.scale * np.abs(rng.standard_cauchy(size))
@@ -112,12 +113,13 @@ class InverseGamma:
 
     def log_scale_logpdf(self, log_scale: Array) -> Array:
         """The log-density of log s."""
-        power = jnp.log(self.scale) - 2 * log_scale
-        return math.log(2) + self.shape * power - jnp.exp(power) - special(self.shape).gammaln(self.shape)
+        xp = namespace(log_scale, self.scale)
+        power = xp.log(self.scale) - 2 * log_scale
+        return math.log(2) + self.shape * power - xp.exp(power) - special(self.shape).gammaln(self.shape)
 
     def typical_log_scale(self) -> Array:
         """The mode of log s."""
-        return 0.5 * jnp.log(self.scale / self.shape)
+        return 0.5 * namespace(self.scale).log(self.scale / self.shape)
 
     def draw_scale(self, rng: np.random.Generator, size: int) -> np.ndarray:
         return np.sqrt(self.scale / rng.gamma(self.shape, size=size))

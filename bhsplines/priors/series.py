@@ -27,6 +27,9 @@ class SeriesTerm(Term):
     def coefficients(self, v: Array, level: Array) -> Array:
         return row(self.weights, level) * v - (np.arange(self.size) == 0) * (row(self.centre, level) @ v)
 
+    def _modes_and_constant(self, level: int) -> tuple[np.ndarray, np.ndarray]:
+        return np.eye(self.size), np.eye(self.size)[0]
+
     def centred_on(self, x: np.ndarray) -> Self:
         """The same term less its average over `x` (points, 1), which leaves the constant to an intercept."""
         return dataclasses.replace(self, centre=self.weights * self.basis.features(x).mean(1))

@@ -1,6 +1,7 @@
 """A term: one random function, as a basis, a law of its level and a law of its coefficients."""
 
 import dataclasses
+import functools
 import math
 from typing import ClassVar, Self
 
@@ -46,6 +47,20 @@ class Term:
         modes = [row(table, level) for table in self.modes]
         grid = along_each_axis(modes, (row(self.weights, level) * v).reshape(self.basis.shape))
         return grid.ravel() - row(self.centre, level) @ v
+
+    @functools.cached_property
+    def matrices(self) -> list[np.ndarray]:
+        """`coefficients` at each level as a NumPy matrix, (coefficient, parameter that the level uses)."""
+        found = []
+        for level, (weights, centre) in enumerate(zip(self.weights, self.centre, strict=True)):
+            modes, constant = self._modes_and_constant(level)
+            used = np.flatnonzero(weights)
+            found.append(modes[:, used] * weights[used] - constant[:, None] * centre[used])
+        return found
+
+    def _modes_and_constant(self, level: int) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients of each frequency, and of the function that is one everywhere."""
+        return functools.reduce(np.kron, [table[level] for table in self.modes]), np.ones(self.size)
 
     def log_prior(self, v: Array, level: Array, log_scale: Array) -> Array:
         """log p(v | level, s), padding and normalising constants included."""

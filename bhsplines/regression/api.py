@@ -10,7 +10,7 @@ from bhsplines.regression.fit import RegressionFit
 from bhsplines.regression.notes import gather_notes
 from bhsplines.regression.options import Options
 from bhsplines.regression.problem import Problem
-from bhsplines.regression.skew import correct_for_skew
+from bhsplines.regression.robust import stages as robust
 from bhsplines.regression.smooths import PriorChoice
 from bhsplines.runtime.backend import Backend
 from bhsplines.runtime.threads import one_blas_thread
@@ -28,7 +28,7 @@ def regress(
     mean_prior: PriorChoice = None,
     beta_prior: Normal | Uniform | None = None,
     bounds: Mapping[str, tuple[float, float]] | None = None,
-    errors: str = "normal",
+    errors: str | None = None,
     weights: str | None = None,
     missing: str = "raise",
     read: ReadOptions | None = None,
@@ -93,8 +93,11 @@ def regress(
     backend = Backend.default(device, precision)
     options = Options(sigma, prior, mean_prior, beta_prior, bounds, errors, weights, missing)
     problem, arrays = Problem.learn(formula, data, options, read)
-    problem, result, convergence = joint.sample(problem, settings, backend)
+    if options.assumed_errors == "robust":
+        problem, result, convergence, left_out = robust.sample(problem, settings, backend)
+    else:
+        problem, sampled = joint.sample(problem, settings, backend)
+        result, convergence, left_out = problem.in_data_units(sampled.draws), sampled.convergence, None
     warn_unless_converged(convergence, settings)
-    result, corrections = correct_for_skew(result, arrays) if beta_prior is None else (result, ())
-    notes = gather_notes(problem, arrays, result) + corrections
-    return RegressionFit(convergence, notes, problem.design, arrays.frame, result)
+    notes = gather_notes(problem, arrays, result)
+    return RegressionFit(convergence, notes, problem.design, arrays.frame, result, left_out)

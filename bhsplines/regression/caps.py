@@ -14,6 +14,8 @@ TOP = 0.75  # a cap binds when the levels above this share of it
 BINDING_SHARE = 0.2  # hold more than this share of the posterior
 SHARP_SHARE = 0.6  # a default cap also grows when curves with one sharp feature hold more,
 SHARP_ROWS = 1000  # if there are this many rows to show a sharper one
+FASTEST_CYCLES = 64  # over a covariate's range: two intervals each at the largest default cap
+CYCLE_POWER = 12.0  # noise passes it at one of the 128 frequencies less than once in 1,000 times
 
 
 def grow(smooth: SmoothTerm, axis_levels: np.ndarray, law: np.ndarray, top: float = TOP) -> SmoothTerm:
@@ -41,6 +43,20 @@ def raised(smooth: SmoothTerm, axes: np.ndarray) -> SmoothTerm:
     return smooth
 
 
+def raised_for_cycles(smooth: SmoothTerm, scores: np.ndarray) -> SmoothTerm:
+    """The term with a higher cap if the rows' `scores` hold a cycle that is too fast for it; else itself.
+
+    Such a cycle leaves the levels under the cap all equally poor, so their posterior does not press on it.
+    """
+    if len(smooth.caps) > 1 or not smooth.can_grow:
+        return smooth
+    scores, cells = scores if smooth.by is None else scores * smooth.by, 16 * FASTEST_CYCLES
+    sums = np.bincount((smooth.x[0] * (cells - 1)).astype(int), scores, cells)
+    # From four intervals a cycle up, in steps of half a cycle. Each is exponential if there is no cycle.
+    power = np.abs(np.fft.rfft(sums, 2 * cells)[smooth.caps[0] // 2 : 2 * FASTEST_CYCLES]) ** 2
+    return raised(smooth, np.array([power.max(initial=0.0) > CYCLE_POWER * (scores @ scores)]))
+
+
 def grow_all(
     smooths: tuple[SmoothTerm, ...], terms: Sequence, laws: Sequence[np.ndarray]
 ) -> tuple[SmoothTerm, ...] | None:
@@ -52,7 +68,7 @@ def grow_all(
 def cap_notes(smooths: Sequence[SmoothTerm], curves: Sequence[Curve]) -> list[str]:
     """What to tell the user of terms whose draws pile up at the cap."""
     notes = []
-    for smooth, curve in zip(smooths, curves, strict=True):
+    for smooth, curve in zip((s for s in smooths if not s.columns), curves, strict=True):
         levels = curve.axis_levels.reshape(-1, len(smooth.caps))
         if _binding_axes(smooth, levels, np.full(len(levels), 1 / len(levels)), TOP).any():
             notes.append(

@@ -32,11 +32,13 @@ class Block(NamedTuple):
     mean: Any
     sigma: Any
     law: ErrorLaw
+    law_scale: Any  # (draw,), or None for one
 
     @property
     def scale(self) -> np.ndarray:
         """The scale of each row's own error, sigma / sqrt(weight)."""
-        return self.sigma if self.weights is None else self.sigma / np.sqrt(self.weights)[:, None]
+        scale = self.sigma if self.law_scale is None else self.sigma * self.law_scale
+        return scale if self.weights is None else scale / np.sqrt(self.weights)[:, None]
 
     def log_likelihood(self, y: np.ndarray | None = None) -> np.ndarray:
         """The log-density of each row's response, or of `y`, under each draw: (row, draw)."""
@@ -98,6 +100,7 @@ class Pass:
                 None if mean is None else mean(rows),
                 None if eta is None else draws.to_sigma(eta(rows)),
                 draws.flat_law,
+                None if draws.law_scale is None else draws.law_scale.ravel(),
             )
             out[rows] = fn(block).reshape(out[rows].shape)
 

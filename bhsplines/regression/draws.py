@@ -1,6 +1,5 @@
 """The draws of a regression, and the record of them that predictions, checks and plots read."""
 
-import dataclasses
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,6 +21,8 @@ class RegressionDraws:
     link: Link
     unit: float
     law: ErrorLaw
+    # The law's scale over sigma. Doubt about the tails moves a true sd, and leaves the law's body alone.
+    law_scale: np.ndarray | None = None
 
     @property
     def count(self) -> int:
@@ -47,11 +48,22 @@ class RegressionDraws:
     def take(self, draws: np.ndarray) -> "RegressionDraws":
         """Some of the draws, counted with the chains end to end, as one chain."""
         law = self.law.map(lambda values: take_draws(values, draws))
-        return dataclasses.replace(self, mean=self.mean.take(draws), eta=self.eta.take(draws), law=law)
+        scale = None if self.law_scale is None else take_draws(self.law_scale, draws)
+        return RegressionDraws(self.mean.take(draws), self.eta.take(draws), self.link, self.unit, law, scale)
 
     def thinned(self, most: int) -> "RegressionDraws":
         """At most `most` evenly spaced draws, as one chain."""
         return self.take(np.linspace(0, self.count - 1, min(most, self.count)).round().astype(int))
+
+
+class LeftOut(NamedTuple):
+    """What each row of a robust fit did to its own prediction. Arrays are (row,)."""
+
+    leverage: np.ndarray
+    pull: np.ndarray  # on log sigma
+    optimism: np.ndarray  # on its log-density under the learnt law
+    is_wild: np.ndarray  # it was set aside, and did nothing
+    power: float  # of sigma's likelihood: the information in a row, over that under normal errors
 
 
 class Estimate(NamedTuple):
@@ -60,3 +72,4 @@ class Estimate(NamedTuple):
     design: Design
     data: pd.DataFrame
     draws: RegressionDraws
+    left_out: LeftOut | None = None  # only a robust fit has it

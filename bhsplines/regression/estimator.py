@@ -48,7 +48,7 @@ class HeteroskedasticRegressor(RegressorMixin, BaseEstimator):
         sigma: str | None = None,
         *,
         prior: Any = None,
-        errors: str = "normal",
+        errors: str | None = None,
         seed: int = 0,
         options: Mapping[str, Any] | None = None,
     ) -> None:

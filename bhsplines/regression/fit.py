@@ -13,7 +13,7 @@ import pandas as pd
 from bhsplines.inputs import Design, ReadOptions
 from bhsplines.regression import prediction, report
 from bhsplines.regression.checks import Check
-from bhsplines.regression.draws import Estimate, RegressionDraws
+from bhsplines.regression.draws import Estimate, LeftOut, RegressionDraws
 from bhsplines.regression.loo import Loo, leave_one_out
 from bhsplines.regression.residuals import Fitted
 from bhsplines.results.curve import Curve
@@ -44,6 +44,7 @@ class RegressionFit(Fit):
     design: Design
     data: pd.DataFrame  # the columns and rows that were used
     draws: RegressionDraws
+    left_out: LeftOut | None = None  # only a robust fit has it
 
     @property
     def curves(self) -> Sequence[Curve]:
@@ -52,7 +53,7 @@ class RegressionFit(Fit):
     @property
     def estimate(self) -> Estimate:
         """What predictions, checks and plots read."""
-        return Estimate(self.design, self.data, self.draws)
+        return Estimate(self.design, self.data, self.draws, self.left_out)
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """The mean's linear coefficients: `mean, sd, lower, upper, ess, r_hat`."""

@@ -1,6 +1,7 @@
 """From a problem to its draws: compress the rows, find the frames, sample, and check the shortcuts."""
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -12,15 +13,14 @@ from bhsplines.likelihoods.points import bucket, pad
 from bhsplines.likelihoods.pooled import PooledLikelihood
 from bhsplines.likelihoods.regression import Linear
 from bhsplines.priors import Bounded, Term
-from bhsplines.regression.draws import RegressionDraws
 from bhsplines.regression.problem import Problem
 from bhsplines.regression.standardise import pilot_starts
 from bhsplines.runtime.arrays import Array
 from bhsplines.runtime.backend import Backend, to_numpy
 from bhsplines.samplers import WhitenedRegression, find_frames
 from bhsplines.samplers.conditional import sturdier
-from bhsplines.samplers.convergence import Convergence
-from bhsplines.samplers.schedule import sample_whitened
+from bhsplines.samplers.convergence import Attempt
+from bhsplines.samplers.schedule import Sampled, sample_whitened
 from bhsplines.samplers.settings import Sampling
 from bhsplines.samplers.whitened import Draw
 
@@ -78,55 +78,63 @@ def frame(problem: Problem, backend: Backend, refinement: int = 1) -> Framed:
 
 
 def sample(
-    problem: Problem, settings: Sampling, backend: Backend
-) -> tuple[Problem, RegressionDraws, Convergence]:
-    """Draw from the posterior. Start again if the draws refute a default cap, compression or float32."""
+    problem: Problem, settings: Sampling, backend: Backend, attempts: Sequence[Attempt] = ()
+) -> tuple[Problem, Sampled]:
+    """Frame, sample and verify, until the draws refute no default cap, compression or float32."""
     settings.draw_range(len(problem.linear_prior.target) + sum(term.size for term in problem.model.terms))
     refinement, sampler = 1, backend.in_float32() if backend.precision == "float32" else backend
     while True:
         problem, target, is_exact, _ = frame(problem, backend, refinement)
         target = sampler.put(target)
-        draw, convergence = sample_whitened(
-            target,
-            functools.partial(monitor, problem),
-            settings,
-            sampler,
-            sturdier,
-        )
-        draw = jax.tree.map(lambda a: a.astype(f"{a.dtype.kind}8", copy=False), draw)
-        shares = [
-            np.bincount(level, minlength=len(term.axis_levels)) / len(level)
-            for term, level in zip(problem.model.terms, map(np.ravel, draw.coefficients.level.T), strict=True)
-        ]
-        if (grown := problem.grown(shares)) is not problem:  # the frames only approximate the levels' law
-            problem = grown
+        sampled = sample_whitened(target, functools.partial(monitor, problem), settings, sampler, sturdier)
+        sampled.follow(attempts)
+        draw = sampled.draws = jax.tree.map(lambda a: a.astype(f"{a.dtype.kind}8", copy=False), sampled.draws)
+        # The frames only approximate the levels' law.
+        if (grown := problem.grown(level_shares(problem, draw))) is not problem:
+            problem, reason = grown, "a cap was raised"
         elif (is_exact and sampler.x64) or shortcut_error(
             problem, target, draw, backend, sampler
         ) <= TOLERANCE:
-            return problem, problem.in_data_units(draw), convergence
-        elif sampler.x64:
-            refinement *= 4  # ends at the rows themselves, once they are cheaper
+            return problem, sampled
+        elif sampler.x64:  # this ends at the rows themselves, once they are cheaper
+            refinement, reason = 4 * refinement, "the likelihood's grid was refined"
         else:
-            sampler = backend
+            sampler, reason = backend, "float32 was not precise enough"
+        attempts = sampled.convergence.dropped(reason)
+
+
+def level_shares(problem: Problem, draw: Draw) -> list[np.ndarray]:
+    """For each term, the share of the draws at each row of its tables."""
+    pairs = zip(problem.model.terms, map(np.ravel, draw.coefficients.level.T), strict=True)
+    return [np.bincount(level, minlength=len(term.axis_levels)) / len(level) for term, level in pairs]
 
 
 def monitor(problem: Problem, draw: Draw) -> dict[str, np.ndarray]:
     """The quantities that must converge: coefficients, each term along its range, levels and scales."""
     draws, design = problem.in_data_units(draw), problem.design
-    q, of_sigma = len(design.sigma.names), Linear.of(draw.coefficients.linear, problem.rows).sigma
-    quantities = {f"beta[{name}]": draws.mean.linear[..., i] for i, name in enumerate(design.mean.names)}
-    quantities |= {f"gamma[{design.sigma.names[i]}]": draws.eta.linear[..., i] for i in range(1, q)}
+    names = zip(
+        design.mean.names, np.moveaxis(draws.mean.linear, 2, 0), strict=False
+    )  # none in sigma's block
+    quantities = {f"beta[{name}]": values for name, values in names}
+    of_sigma = Linear.of(draw.coefficients.linear, problem.rows).sigma
     intercept: Array = of_sigma[..., :1] if problem.sigma_prior.has_intercept else 0.0
-    if not draws.eta.curves:
-        quantities["sigma"] = intercept
-    for i, curve in enumerate(draws.mean.curves + draws.eta.curves):
-        values, of_mean = draw.probes[i], i < problem.mean_terms
-        quantities[curve.label if of_mean else f"sigma along {curve.label}"] = (
-            values if of_mean else values + intercept
+    if of_sigma.size or len(problem.smooths) > problem.mean_terms:
+        quantities |= {
+            f"gamma[{name}]": draws.eta.linear[..., i] for i, name in enumerate(design.sigma.names) if i
+        }
+        quantities |= {} if draws.eta.curves else {"sigma": intercept}
+    for i, smooth in enumerate(problem.smooths):
+        label = smooth.label
+        if smooth.columns:
+            quantities[f"scale of {label}"] = draw.log_scale[..., i]
+            continue
+        values, curve = draw.probes[i], (draws.mean.curves + draws.eta.curves)[i]
+        quantities |= (
+            {label: values} if i < problem.mean_terms else {f"sigma along {label}": values + intercept}
         )
-        quantities[f"level of {curve.label}"] = curve.axis_levels
+        quantities[f"level of {label}"] = curve.axis_levels
         if curve.scale is not None:
-            quantities[f"scale of {curve.label}"] = curve.scale
+            quantities[f"scale of {label}"] = curve.scale
     return quantities | draws.law.variables()
 
 

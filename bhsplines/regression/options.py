@@ -8,7 +8,7 @@ from typing import Any
 from bhsplines import checks
 from bhsplines.errors import InputError
 
-ERRORS = ("normal", "student")
+ERRORS = ("robust", "normal", "student")
 
 
 def _option(default: Any, metavar: str | tuple[str, ...], text: str) -> Any:
@@ -43,7 +43,9 @@ class Options:
         "NAME=LOWER,UPPER",
         "the interval of a smooth term's covariate to map onto [0, 1]; may be repeated",
     )
-    errors: str = _option("normal", ERRORS, "their law (default: normal)")
+    errors: str | None = _option(
+        None, ERRORS, "what to assume of them (default: robust, or normal under the papers' priors)"
+    )
     weights: str | None = _option(None, "COLUMN", "the variance of a row is sigma^2 / weight")
     missing: str = _option("raise", ("raise", "drop"), "what to do about incomplete rows (default: raise)")
 
@@ -71,6 +73,16 @@ class Options:
             checks.interval(f"bounds[{name!r}]", interval)
         if not isinstance(self.weights, str | None):
             raise InputError(f"weights must be the name of a column, not {type(self.weights).__name__}.")
+
+    @property
+    def assumed_errors(self) -> str:
+        """`errors`, or its default. The papers' priors are taken literally, with their normal errors."""
+        from bhsplines.priors import AdaptiveSpline
+
+        priors = self.prior.values() if isinstance(self.prior, Mapping) else [self.prior]
+        return self.errors or (
+            "robust" if all(isinstance(p, AdaptiveSpline | None) for p in priors) else "normal"
+        )
 
 
 HELP = {option.name: option.metadata for option in dataclasses.fields(Options)}

@@ -7,18 +7,19 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from bhsplines.errors import InputError
 from bhsplines.inputs import Arrays, Design, ReadOptions
 from bhsplines.likelihoods import Points, Regression
 from bhsplines.likelihoods.laws import JOINT_LAWS
 from bhsplines.likelihoods.regression import Linear
-from bhsplines.priors import AdaptiveSpline, LinearPrior, LogSpline, NoiseSummary, Prior
+from bhsplines.priors import AdaptiveSpline, Exp, LinearPrior, LogSpline, NoiseSummary, Prior
 from bhsplines.regression.caps import grow_all
 from bhsplines.regression.draws import RegressionDraws
 from bhsplines.regression.options import Options
-from bhsplines.regression.smooths import SmoothTerm, check_bounds, smooth_terms
-from bhsplines.regression.standardise import Units, peak_sigma, resolution_floor
+from bhsplines.regression.smooths import SmoothTerm, check_bounds, shrunk_terms, smooth_terms
+from bhsplines.regression.standardise import INTERCEPT_SD, Units, peak_sigma, resolution
 from bhsplines.results.curve import Predictor
 from bhsplines.samplers.whitened import Draw
 
@@ -33,7 +34,9 @@ class Problem:
     smooths: tuple[SmoothTerm, ...]  # the mean's, then sigma's
     linear_prior: LinearPrior
     noise: NoiseSummary
-    errors: str
+    errors: str  # the law of the likelihood
+    mean_terms: int
+    heap: int  # how many rows share the commonest response
 
     @classmethod
     def learn(
@@ -55,7 +58,7 @@ class Problem:
 
         units = Units.learn(design, arrays, all(smooth.prior.has_intercept for smooth in of_sigma))
         of_mean = [dataclasses.replace(s, prior=s.prior.in_units(units.residual_sd)) for s in of_mean]
-        smooths = (*of_mean, *of_sigma)
+        smooths = (*of_mean, *of_sigma, *shrunk_terms(design.sigma, arrays.sigma))
         n, columns = len(arrays.y), arrays.mean.linear.T
         y = (arrays.y - units.origin @ columns) / units.residual_sd
         weight = np.ones(n) if arrays.weights is None else arrays.weights / units.mean_weight
@@ -69,23 +72,69 @@ class Problem:
             features=tuple(smooth.x for smooth in smooths),
             by=tuple(smooth.by for smooth in smooths),
         )
+        floor, heap = resolution(arrays.y, units.residual_sd)
         noise = NoiseSummary(
             unit=units.sigma,
-            floor=resolution_floor(arrays.y, units.residual_sd),
+            floor=floor,
             peak=lambda: peak_sigma(weight * y**2, [x for smooth in of_sigma for x in smooth.x]),
         )
         _check_one_link(design, of_sigma, noise)
-        linear_prior = units.linear_prior(options.beta_prior, n, JOINT_LAWS[options.errors].prior)
-        return cls(design, units, rows, smooths, linear_prior, noise, options.errors)
-
-    @property
-    def mean_terms(self) -> int:
-        return len(self.design.mean.smooths)
+        errors = options.errors if options.errors in JOINT_LAWS else "normal"
+        linear_prior = units.linear_prior(options.beta_prior, n, JOINT_LAWS[errors].prior)
+        return cls(design, units, rows, smooths, linear_prior, noise, errors, len(of_mean), heap)
 
     @property
     def sigma_prior(self) -> Prior:
         """The prior that sets sigma's link."""
-        return self.smooths[-1].prior if self.design.sigma.smooths else AdaptiveSpline()
+        own = [smooth.prior for smooth in self.smooths[self.mean_terms :] if not smooth.columns]
+        return own[-1] if own else AdaptiveSpline()
+
+    @property
+    def is_log_linear(self) -> bool:
+        """Whether log sigma is linear in normal parameters of a learnt scale."""
+        return isinstance(self.model.link, Exp) and all(term.scale is not None for term in self.model.terms)
+
+    def mean_alone(self) -> "Problem":
+        """The mean's parameters and terms, without sigma's."""
+        own, prior, rows = slice(self.mean_terms), self.linear_prior, self.rows
+        p = len(rows.mean_linear)
+        return dataclasses.replace(
+            self,
+            units=dataclasses.replace(self.units, to_gamma=self.units.to_gamma[:, :0]),
+            rows=rows._replace(
+                sigma_linear=rows.sigma_linear[:0], features=rows.features[own], by=rows.by[own]
+            ),
+            smooths=self.smooths[own],
+            linear_prior=LinearPrior(prior.root[:p, :p], prior.target[:p], prior.box),
+        )
+
+    def sigma_alone(self) -> "Problem":
+        """Sigma's parameters and terms, for responses that are residuals and already hold the blur."""
+        own, prior, rows = slice(self.mean_terms, None), self.linear_prior, self.rows
+        p, units, noise = len(rows.mean_linear), self.units, self.noise
+        return dataclasses.replace(
+            self,
+            units=dataclasses.replace(units, origin=units.origin[:0], matrix=units.matrix[:0, :0]),
+            rows=rows._replace(
+                mean_linear=rows.mean_linear[:0], features=rows.features[own], by=rows.by[own]
+            ),
+            smooths=self.smooths[own],
+            linear_prior=LinearPrior(prior.root[p:, p:], prior.target[p:]),
+            noise=noise._replace(floor=0.0) if isinstance(self.sigma_prior.sigma_link(noise), Exp) else noise,
+            mean_terms=0,
+        )
+
+    def with_default_prior(self) -> "Problem":
+        """Sigma's block with an intercept, and with the default prior on every smooth term."""
+        rows, default = self.rows, AdaptiveSpline()
+        smooths = tuple(s if s.columns else dataclasses.replace(s, prior=default) for s in self.smooths)
+        if self.sigma_prior.has_intercept:
+            return dataclasses.replace(self, smooths=smooths)
+        root = block_diag(1 / INTERCEPT_SD, self.linear_prior.root)
+        rows = rows._replace(sigma_linear=np.vstack([np.ones(len(rows.count)), rows.sigma_linear]))
+        return dataclasses.replace(
+            self, rows=rows, smooths=smooths, linear_prior=LinearPrior(root, np.zeros(len(root)))
+        )
 
     @cached_property
     def model(self) -> Regression:
@@ -102,15 +151,21 @@ class Problem:
         """Convert the sampler's (chain, draw, ...) output."""
         units, (linear, smooth, level), curves = self.units, draw.coefficients, []
         linear = Linear.of(linear, self.rows)
+        gamma = linear.sigma @ units.to_gamma.T
         for i, (spec, term) in enumerate(zip(self.smooths, self.model.terms, strict=True)):
             coefficients = smooth[i] * units.residual_sd if i < self.mean_terms else smooth[i]
-            curves.append(spec.curve(term, level[..., i], draw.log_scale[..., i], coefficients))
+            if spec.columns:  # each category's effect, as contrasts with the first
+                effects = coefficients - coefficients[..., :1]
+                gamma[..., 0] += coefficients[..., 0]
+                gamma[..., list(spec.columns)] = effects[..., 1:]
+            else:
+                curves.append(spec.curve(term, level[..., i], draw.log_scale[..., i], coefficients))
         beta = units.origin + linear.mean @ units.matrix.T
         if (box := self.linear_prior.box) is not None:
             beta = beta.clip(box.lower, box.upper)  # against rounding
         return RegressionDraws(
             mean=Predictor(beta, tuple(curves[: self.mean_terms])),
-            eta=Predictor(linear.sigma @ units.to_gamma.T, tuple(curves[self.mean_terms :])),
+            eta=Predictor(gamma, tuple(curves[self.mean_terms :])),
             link=self.model.link,
             unit=units.sigma,
             law=self.model.law.at(linear.law_parameter),

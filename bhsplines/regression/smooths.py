@@ -1,6 +1,7 @@
 """From a formula's smooth terms and the user's options to terms on the unit cube."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,9 @@ from bhsplines import checks
 from bhsplines.bases import UnitMap
 from bhsplines.errors import InputError
 from bhsplines.inputs import Side, SideData, Smooth
+from bhsplines.inputs.sides import has_distinct
 from bhsplines.priors import AdaptiveSpline, Fixed, HalfCauchy, Prior, Term
+from bhsplines.priors.exchangeable import Exchangeable
 from bhsplines.priors.levels import MAX_LEVEL
 from bhsplines.results.curve import Curve
 
@@ -36,6 +39,7 @@ class SmoothTerm:
     centred: bool  # on the rows, so that the intercept is the average
     largest_cap: int = MAX_LEVEL  # to which a default one may grow
     has_frames: bool = True  # a conjugate term has none, so the limits on their table do not apply
+    columns: tuple[int, ...] = ()  # for a shrunk factor, the linear coefficients that it stands for
 
     def __post_init__(self) -> None:
         if self.has_frames:
@@ -78,18 +82,31 @@ def smooth_terms(
         maps = tuple(
             _unit_map(prior, smooth, name, x[:, axis], bounds) for axis, name in enumerate(smooth.covariates)
         )
+        on_cube = np.array([to_unit(x[:, axis]) for axis, to_unit in enumerate(maps)])
         cap = smooth.options.get("max_level") or (prior.levels and prior.levels.max_level)
         terms.append(
             SmoothTerm(
                 label=f"mean: {smooth.label}" if of_mean else smooth.label,
                 prior=prior,
                 maps=maps,
-                x=np.array([to_unit(x[:, axis]) for axis, to_unit in enumerate(maps)]),
+                x=on_cube,
                 by=by,
-                caps=(int(cap),) * len(maps) if cap else prior.first_caps(len(maps), len(x)),
+                caps=(int(cap),) * len(maps) if cap else _first_caps(prior, on_cube, maps[0].periodic),
                 can_grow=not cap,
                 centred=of_mean and side.intercept,
             )
+        )
+    return terms
+
+
+def shrunk_terms(side: Side, data: SideData) -> list[SmoothTerm]:
+    """A term for each shrunk factor: a step function over its categories, laid along [0, 1]."""
+    terms = []
+    for label, columns in side.shrunk.items():
+        count, to_unit = len(columns) + 1, (UnitMap(0.0, 1.0),)
+        x = (data.linear[:, list(columns)] @ np.arange(1, count) + 0.5) / count
+        terms.append(
+            SmoothTerm(label, Exchangeable(), to_unit, x[None], None, (count,), False, False, columns=columns)
         )
     return terms
 
@@ -111,6 +128,20 @@ def check_bounds(bounds: Mapping[str, Any], *sides: Side) -> None:
             raise InputError(
                 f"`bounds` names {name!r}, but the covariates of the smooth terms are {covariates}."
             )
+
+
+def _first_caps(prior: Prior, x: np.ndarray, periodic: bool) -> tuple[int, ...]:
+    """The prior's own, unless the one covariate has so few values that finer intervals add nothing."""
+    caps = prior.first_caps(*x.shape)
+    if (
+        len(x) > 1
+        or periodic
+        or prior not in (AdaptiveSpline(), MEAN_PRIOR)
+        or has_distinct(x[0], caps[0] // 2 + 2)
+    ):
+        return caps
+    steps = 1 / np.diff(np.unique(x)).min()
+    return (min(2 ** math.ceil(math.log2(steps) - 1e-6), caps[0]),)
 
 
 def _with_options(prior: Any, smooth: Smooth) -> Prior:

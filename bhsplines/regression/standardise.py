@@ -47,17 +47,18 @@ class Units:
         slopes = 1 / np.where(is_binary, 1.0, 2 * columns.std(0))
         to_gamma = np.diag([1.0, *slopes])
         to_gamma[0, 1:] = -columns.mean(0) * slopes
+        shrunk = [i for positions in design.sigma.shrunk.values() for i in positions]
+        to_gamma = np.delete(to_gamma, shrunk + [0] * (not has_intercept), axis=1)
         mean_weight = 1.0 if arrays.weights is None else float(arrays.weights.mean())
         matrix = fit.residual_sd * fit.whitening
-        return cls(
-            fit.coefficients, matrix, fit.residual_sd, mean_weight, to_gamma[:, 0 if has_intercept else 1 :]
-        )
+        return cls(fit.coefficients, matrix, fit.residual_sd, mean_weight, to_gamma)
 
     def linear_prior(
         self, law: Normal | Uniform | None, rows: int, of_errors: Sequence[tuple[float, float]]
     ) -> LinearPrior:
         """The prior of (b, sigma's linear parameters, the errors' law), whose mean and sd are given."""
-        p, (columns, q) = len(self.origin), self.to_gamma.shape
+        p, q = len(self.origin), self.to_gamma.shape[1]
+        intercepts = int(q > 0 and not self.to_gamma[1:, 0].any())
         root, target, box = np.eye(p) / MEAN_SD, np.zeros(p), None
         if isinstance(law, Normal):
             root, target = self.matrix / law.sd, (law.mean - self.origin) / law.sd
@@ -72,7 +73,7 @@ class Units:
                 Box(self.origin, self.matrix, inverse, float(law.lower), float(law.upper), softness),
             )
         sds = np.array(
-            [INTERCEPT_SD] * (q == columns) + [SLOPE_SD] * (columns - 1) + [sd for _, sd in of_errors]
+            [INTERCEPT_SD] * intercepts + [SLOPE_SD] * (q - intercepts) + [sd for _, sd in of_errors]
         )
         centres = np.array([0.0] * q + [mean for mean, _ in of_errors])
         full = np.zeros((p + len(sds),) * 2)
@@ -80,8 +81,8 @@ class Units:
         return LinearPrior(full, np.concatenate([target, centres / sds]), box)
 
 
-def resolution_floor(y: np.ndarray, residual_sd: float) -> float:
-    """The smallest sigma that the responses can resolve, over `residual_sd`.
+def resolution(y: np.ndarray, residual_sd: float) -> tuple[float, int]:
+    """The smallest sigma that the responses can resolve, over `residual_sd`; and the most rows that tie.
 
     Where the mean can fit tied responses exactly, the likelihood grows without bound as sigma
     shrinks. Rounded values stand for an interval as wide as the rounding. So does a heap at one
@@ -96,7 +97,7 @@ def resolution_floor(y: np.ndarray, residual_sd: float) -> float:
         distances = np.abs(y - values[counts.argmax()])
         rank = min(2 * most, len(y)) - 1
         width = max(width, min(np.partition(distances, rank)[rank], 2 * residual_sd * most / len(y)))
-    return float(np.clip(width / math.sqrt(48) / residual_sd, 1e-7, 0.1))
+    return float(np.clip(width / math.sqrt(48) / residual_sd, 1e-7, 0.1)), int(most)
 
 
 def pilot_starts(rows: Points) -> list[np.ndarray]:
@@ -105,8 +106,7 @@ def pilot_starts(rows: Points) -> list[np.ndarray]:
     A wild covariate value gives the posterior two modes: the mean fits that row, or sigma is huge there.
     """
     columns, weight, starts = rows.mean_linear[:, 0], rows.weight[0], [np.zeros(len(rows.mean_linear))]
-    is_usual = np.einsum("ij,ij->j", columns, columns) * weight <= HIGH_LEVERAGE * len(columns)
-    if not is_usual.all():
+    if not (is_usual := _has_usual_leverage(rows)).all():
         root = np.sqrt(weight[is_usual])
         other = np.linalg.lstsq((columns[:, is_usual] * root).T, rows.y[0, is_usual] * root)[0]
         if np.linalg.norm(other) > WILDEST:
@@ -117,6 +117,16 @@ def pilot_starts(rows: Points) -> list[np.ndarray]:
         if other @ other > 1:  # the columns are whitened, so the fitted values move by over one residual sd
             starts.append(other)
     return starts
+
+
+def misleading_rows(rows: Points) -> np.ndarray:
+    """The rows of high leverage if they decide the least-squares fit; otherwise none."""
+    return ~_has_usual_leverage(rows) & (len(pilot_starts(rows)) > 1)
+
+
+def _has_usual_leverage(rows: Points) -> np.ndarray:
+    columns = rows.mean_linear[:, 0]
+    return np.einsum("ij,ij->j", columns, columns) * rows.weight[0] <= HIGH_LEVERAGE * len(columns)
 
 
 def peak_sigma(squares: np.ndarray, covariates: list[np.ndarray]) -> float:

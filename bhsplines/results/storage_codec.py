@@ -24,6 +24,9 @@ FORMAT_VERSION = 2
 KINDS = {
     "regression_fit": "bhsplines.regression.fit:RegressionFit",
     "regression_draws": "bhsplines.regression.draws:RegressionDraws",
+    "left_out": "bhsplines.regression.draws:LeftOut",
+    "attempt": "bhsplines.samplers.convergence:Attempt",
+    "learnt_law": "bhsplines.likelihoods.learnt_law:LearntLaw",
     "normal_law": "bhsplines.likelihoods.laws:NormalLaw",
     "student_law": "bhsplines.likelihoods.laws:StudentLaw",
     "white_noise_fit": "bhsplines.series.fit:WhiteNoiseFit",

@@ -1,4 +1,4 @@
-"""Bulk effective sample size and R-hat (Vehtari et al. 2021), for many quantities at once.
+"""Effective sample sizes and R-hat (Vehtari et al. 2021), for many quantities at once.
 
 The values equal ArviZ's, which works through one quantity at a time and would take longer than
 the sampling. The functions take NumPy or JAX arrays.
@@ -22,18 +22,25 @@ def diagnose(draws: Array, threads: int = 1) -> tuple[Array, Array]:
 
     A quantity that never varies has nothing to mix: its ESS is the number of draws and its R-hat 1.
     """
+    return diagnose_with_tails(draws, threads, tails=False)[:2]
+
+
+def diagnose_with_tails(draws: Array, threads: int = 1, tails: bool = True) -> tuple[Array, Array, Array]:
+    """`diagnose`, and the tail ESS: the smaller of those of the 5% and 95% quantiles."""
     if namespace(draws) is not np or (pieces := min(-(-draws.size // CACHED_VALUES), draws.shape[2])) < 2:
-        return _diagnose(draws)
-    parts = in_threads(_diagnose, np.array_split(draws, pieces, axis=2), threads)
-    ess, r_hat = np.concatenate(parts, axis=1)
-    return ess, r_hat
+        return _diagnose(draws, tails)
+    parts = in_threads(
+        functools.partial(_diagnose, tails=tails), np.array_split(draws, pieces, axis=2), threads
+    )
+    ess, r_hat, tail_ess = np.concatenate(parts, axis=1)
+    return ess, r_hat, tail_ess
 
 
-def _diagnose(draws: Array) -> tuple[Array, Array]:
+def _diagnose(draws: Array, tails: bool) -> tuple[Array, Array, Array]:
     xp, (chains, length, quantities) = namespace(draws), draws.shape
     half = length // 2
     if half < 2:
-        return xp.full(quantities, np.nan), xp.full(quantities, np.nan)
+        return (xp.full(quantities, np.nan),) * 3
     halves = xp.concatenate([draws[:, :half], draws[:, -half:]]).transpose(2, 0, 1)
     flat = halves.reshape(quantities, 2 * chains * half)
     bulk, ordered = _normal_scores(flat)
@@ -44,11 +51,20 @@ def _diagnose(draws: Array) -> tuple[Array, Array]:
             _normal_scores(xp.abs(flat - median))[0].reshape(halves.shape),
         )
         ess, r_hat = _ess(bulk), xp.fmax(_r_hat(bulk), _r_hat(tail))
+        tail_ess = _tail_ess(halves, ordered) if tails else ess
     constant, finite = ordered[:, 0] == ordered[:, -1], xp.isfinite(ordered[:, 0] + ordered[:, -1])
     return (
         xp.where(finite, xp.where(constant, flat.shape[1], ess), np.nan),
         xp.where(finite, xp.where(constant, 1.0, r_hat), np.nan),
+        xp.where(finite, tail_ess, np.nan),
     )
+
+
+def _tail_ess(halves: Array, ordered: Array) -> Array:
+    xp, size = namespace(halves), ordered.shape[1]
+    limits = ordered[:, np.floor(np.array([0.05, 0.95]) * (size - 1)).astype(int)].T
+    below = (halves[None] <= limits[..., None, None]).astype(np.float32).reshape(-1, *halves.shape[1:])
+    return xp.where(below.min((1, 2)) == 1, size, _ess(below)).reshape(2, -1).min(0)
 
 
 @functools.lru_cache(maxsize=4)

@@ -8,6 +8,8 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from scipy.special import logsumexp
 
 from bhsplines.runtime.arrays import Array, pytree
 from bhsplines.samplers.reversible_jump import Position, draw_global, global_logpdf
@@ -19,6 +21,26 @@ class PooledTarget(Target, Protocol):
         """`logdensity` and `draw` at many positions, stacked along a leading axis."""
 
 
+class Stats(NamedTuple):
+    """What became of the proposals behind each draw. An importance weight is p / q, up to a constant."""
+
+    acceptance_rate: Array
+    log_weight: Array  # of their sum
+    log_square: Array  # of the sum of their squares
+
+    @classmethod
+    def of(cls, is_accepted: Array, log_weights: Array) -> "Stats":
+        """From (draw, proposal) arrays."""
+        return cls(is_accepted.mean(1), *(np.logaddexp.reduce(k * log_weights, axis=1) for k in (1, 2)))
+
+    def named(self) -> dict[str, Array]:
+        return {"acceptance_rate": self.acceptance_rate, "log_weight": self.log_weight}
+
+    def weight_ess(self) -> float:
+        """Small if a few proposals found a region with far more mass than they give it."""
+        return float(np.exp(2 * logsumexp(self.log_weight) - logsumexp(self.log_square)))
+
+
 class IndependentState(NamedTuple):
     draw: Any
     log_weight: Array  # log p - log q
@@ -26,7 +48,7 @@ class IndependentState(NamedTuple):
 
 @pytree
 class Independent:
-    """Independent Metropolis as a kernel for `Chains`. A step gives `stride` draws and acceptance rates."""
+    """Independent Metropolis as a kernel for `Chains`. A step gives `stride` draws and their `Stats`."""
 
     target: PooledTarget
     tries: int  # proposals for each draw
@@ -43,9 +65,9 @@ class Independent:
         pool_of_draw, slot_of_draw = jnp.divmod((slots + 1) * self.tries - 1, self.stride)
 
         def through_pool(i: Array, carry: tuple) -> tuple:
-            state, draws, accepted = carry
+            state, draws, stats = carry
             pool, thresholds = self._propose(jax.random.fold_in(rng_key, i))
-            index = _walk(state.log_weight, pool.log_weight, thresholds)
+            index = walk(state.log_weight, pool.log_weight, thresholds)
             met = jax.tree.map(lambda old, new: jnp.concatenate([old[None], new]), state, pool)
 
             def keep(kept: Array, met: Array) -> Array:
@@ -53,11 +75,18 @@ class Independent:
                 return jnp.where(is_due, met[index[slot_of_draw]], kept)
 
             state = jax.tree.map(lambda a: a[index[-1]], met)
-            return state, jax.tree.map(keep, draws, met.draw), accepted + (index == slots + 1)
+            log_weight = jnp.where(jnp.isnan(pool.log_weight), -jnp.inf, pool.log_weight)
+            stats = Stats(
+                stats.acceptance_rate + (index == slots + 1) / self.tries,
+                jnp.logaddexp(stats.log_weight, log_weight),
+                jnp.logaddexp(stats.log_square, 2 * log_weight),
+            )
+            return state, jax.tree.map(keep, draws, met.draw), stats
 
         blank = jax.tree.map(lambda a: jnp.zeros((self.stride, *a.shape), a.dtype), state.draw)
-        state, draws, accepted = jax.lax.fori_loop(0, self.tries, through_pool, (state, blank, 0.0 * slots))
-        return state, (draws, accepted / self.tries)
+        stats = Stats(0.0 * slots, slots - jnp.inf, slots - jnp.inf)
+        state, draws, stats = jax.lax.fori_loop(0, self.tries, through_pool, (state, blank, stats))
+        return state, (draws, stats)
 
     @property
     def _terms(self) -> int:
@@ -92,7 +121,7 @@ def _random(rng_key: Array, rows: int, normals: int, uniforms: int) -> tuple[Arr
     return z.astype(float), uniform[:, normals:].astype(float)
 
 
-def _walk(log_weight: Array, log_weights: Array, thresholds: Array) -> Array:
+def walk(log_weight: Array, log_weights: Array, thresholds: Array) -> Array:
     """Where the chain is after each proposal: 0 for its old state, i + 1 for proposal i."""
 
     def choose(current: tuple[Array, Array], offer: tuple) -> tuple[tuple[Array, Array], Array]:

@@ -86,10 +86,7 @@ def build_proposal(
     )
 
     def probabilities(table: Array, width: Array) -> Array:
-        table = jnp.broadcast_to(power * jnp.nan_to_num(table, nan=-jnp.inf), (len(table), cells))
-        # An end cell stands for a whole tail, whose length is one.
-        table = table.at[:, :: max(cells - 1, 1)].add(-jnp.log(jnp.where(width > 0, width, 1.0)))
-        mixed = (1 - DEFENSIVE_SHARE) * jax.nn.softmax(table, axis=None) + DEFENSIVE_SHARE / table.size
+        mixed = _defensive(jnp.broadcast_to(table, (len(table), cells)), width, power)
         return jnp.pad(mixed, ((0, levels - len(table)), (0, 0)))
 
     def padded(table: Array) -> Array:
@@ -102,6 +99,22 @@ def build_proposal(
         width=width,
         neighbours=jnp.stack([padded(table) for table in neighbours]),
     )
+
+
+def term_proposal(log_weights: np.ndarray, lowest: float, width: float, power: float) -> JumpProposal:
+    """One term's part of `build_proposal`, in NumPy, for `draw_global` and `global_logpdf`."""
+    tables = (a[0] for a in _tabulate(_defensive(log_weights, width, power)[None]))
+    return JumpProposal(*tables, lowest, width, None)  # type: ignore[call-arg]
+
+
+def _defensive(table: Array, width: Array, power: float) -> Array:
+    """Probabilities (levels, cells) from flattened log-weights, mixed with a uniform law."""
+    xp, cells = namespace(table), table.shape[1]
+    # An end cell stands for a whole tail, whose length is one.
+    is_end = np.arange(cells)[None] % max(cells - 1, 1) == 0
+    table = power * xp.nan_to_num(table, nan=-np.inf) - is_end * xp.log(xp.where(width > 0, width, 1.0))
+    weights = xp.exp(table - table.max())
+    return (1 - DEFENSIVE_SHARE) * (weights / weights.sum()) + DEFENSIVE_SHARE / table.size
 
 
 def widened(proposal: JumpProposal, power: float = 0.25) -> JumpProposal:
@@ -125,24 +138,28 @@ def _tabulate(prob: Array) -> tuple[Array, Array, Array]:
 
 
 def draw_global(proposal: JumpProposal, uniform: Array) -> tuple[Array, Array]:
-    """One term's level and log-scale, from three uniform numbers."""
-    level = jnp.sum(proposal.level_cdf[:-1] <= uniform[0])
-    cell = jnp.sum(proposal.cell_cdf[level, :-1] <= uniform[1])
-    last, tail = proposal.log_prob.shape[1] - 1, -jnp.log1p(-uniform[2]) * (proposal.width > 0)
-    offset = jnp.where(
-        cell == 0, proposal.width - tail, jnp.where(cell == last, tail, proposal.width * uniform[2])
+    """One term's level and log-scale, from three uniform numbers or three rows of them."""
+    xp = namespace(uniform, proposal.log_prob)
+    level = xp.sum(
+        proposal.level_cdf[(None,) * (uniform.ndim - 1)][..., :-1] <= uniform[0, ..., None], axis=-1
+    )
+    cell = xp.sum(proposal.cell_cdf[level, :-1] <= uniform[1, ..., None], axis=-1)
+    last, tail = proposal.log_prob.shape[1] - 1, -xp.log1p(-uniform[2]) * (proposal.width > 0)
+    offset = xp.where(
+        cell == 0, proposal.width - tail, xp.where(cell == last, tail, proposal.width * uniform[2])
     )
     return level, proposal.lowest + proposal.width * cell + offset
 
 
 def global_logpdf(proposal: JumpProposal, level: Array, log_scale: Array) -> Array:
     """One term's log q, up to a constant. The two end cells spread over exponential tails."""
+    xp = namespace(level, log_scale, proposal.log_prob)
     last, has_scale = proposal.log_prob.shape[1] - 1, proposal.width > 0
-    width = jnp.where(has_scale, proposal.width, 1.0)
+    width = xp.where(has_scale, proposal.width, 1.0)
     position = has_scale * (log_scale - proposal.lowest) / width
-    beyond = width * jnp.maximum(1 - position, position - last)
-    in_tail = jnp.where(has_scale & (beyond >= 0), jnp.log(width) - beyond, 0.0)
-    return proposal.log_prob[level, jnp.clip(position, 0, last).astype(int)] + in_tail
+    beyond = width * xp.maximum(1 - position, position - last)
+    in_tail = xp.where(has_scale & (beyond >= 0), xp.log(width) - beyond, 0.0)
+    return proposal.log_prob[level, xp.clip(position, 0, last).astype(int)] + in_tail
 
 
 def _propose(

@@ -1,9 +1,11 @@
-"""Run chains until they have converged, or to a stated limit."""
+"""Run chains until they have converged or reach a stated limit, with the quickest kernel that mixes."""
 
 import contextlib
+import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -12,13 +14,14 @@ from tqdm import tqdm
 
 from bhsplines.errors import ConvergenceWarning, warn
 from bhsplines.runtime.backend import Backend
-from bhsplines.samplers import Chains, Sweep, Tuning, diagnose
-from bhsplines.samplers.chains import join
-from bhsplines.samplers.convergence import Convergence
-from bhsplines.samplers.independent import Independent, PooledTarget
+from bhsplines.samplers.chains import Chains, join
+from bhsplines.samplers.convergence import Attempt, Convergence
+from bhsplines.samplers.diagnostics import diagnose_with_tails
+from bhsplines.samplers.independent import Independent, PooledTarget, Stats
 from bhsplines.samplers.settings import Sampling
-from bhsplines.samplers.sweep import Target, choose_tuning
+from bhsplines.samplers.sweep import Sweep, Target, Tuning, choose_tuning
 
+INDEPENDENT, TUNED, EXACT = "independent jumps", "jumps and moves", "exact draws"
 WARM_UP = 60
 LONG_WARM_UP = 400
 TRIAL = 64  # draws that measure the acceptance rate of independent proposals
@@ -28,58 +31,92 @@ POOR_ESS_PER_DRAW = (0.25, 0.1)  # for independent proposals, and for tuned move
 CAREFUL = Tuning(target_acceptance=0.92, turn=1.8)
 
 Monitor = Callable[[Any], Mapping[str, np.ndarray]]
-Run = Callable[[int], Any]
+Run = Callable[[int], tuple[Any, Any]]  # to draws and their statistics, which are None for exact draws
 
 
 class MixesPoorly(Exception):
     """Another kernel would converge sooner."""
 
 
-def sample_until_converged(
-    run: Run,
-    monitor: Monitor,
-    settings: Sampling,
-    parameters: int,
-    poor: float = 0.0,
-    backend: Backend | None = None,
-) -> tuple[Any, Convergence]:
-    """Collect `run(draws)` until every monitored quantity has converged, or the draws run out.
+@dataclass(eq=False)
+class Sampled:
+    """The draws of one kernel so far, which can go on."""
 
-    Raises `MixesPoorly` if they have not converged and the smallest ESS per draw is under `poor`.
-    """
-    done, limit = settings.draw_range(parameters)
-    kept, diagnose_fn = run(done), functools.partial(_diagnose, backend, True)
-    while True:
-        convergence = Convergence.of(monitor(kept), settings.target_ess, diagnose_fn)
-        ess = np.nan_to_num(convergence.ess.min(), nan=1.0)
-        if not convergence.converged and ess < poor * done * settings.chains:
-            raise MixesPoorly
-        if convergence.converged or done >= limit:
-            return kept, convergence
-        more = min(math.ceil(done * np.clip(1.2 * settings.target_ess / ess - 1, 0.5, 3.0)), limit - done)
-        kept, done, diagnose_fn = (
-            join([kept, run(more)]),
-            done + more,
-            functools.partial(_diagnose, backend, False),
+    run: Run
+    monitor: Monitor
+    settings: Sampling
+    attempt: Attempt
+    attempts: list[Attempt]  # the earlier ones
+    backend: Backend | None = None
+    count: int = 0  # per chain
+    draws: Any = None
+    stats: Any = None
+
+    def extend(self, count: int) -> None:
+        """Take this many more draws in each chain, and diagnose them all."""
+        new, is_first = self.run(count), not self.count
+        self.draws, self.stats = new if is_first else join([(self.draws, self.stats), new])
+        self.count += count
+        found = Convergence.of(
+            self.monitor(self.draws), self.settings.target_ess, functools.partial(self._diagnose, is_first)
+        )
+        shape = self.settings.chains, self.count
+        stats = {"acceptance_rate": np.ones(shape)} if self.stats is None else self.stats.named()
+        attempt = self.attempt._replace(acceptance=float(stats["acceptance_rate"].mean()), draws=self.count)
+        self.convergence = dataclasses.replace(
+            found,
+            weight_ess=self.stats.weight_ess() if isinstance(self.stats, Stats) else None,
+            attempts=(*self.attempts, attempt),
+            stats=stats,
+        )
+
+    def until_converged(self, parameters: int, poor: float = 0.0, first: int | None = None) -> "Sampled":
+        """Go on until every monitored quantity has converged, or the draws run out.
+
+        If they have not converged and the smallest ESS per draw is under `poor`, this attempt joins the
+        earlier ones and `MixesPoorly` is raised.
+        """
+        least, limit = self.settings.draw_range(parameters)
+        self.extend(first or least)
+        while not self.convergence.converged:
+            shortfall = self.convergence.shortfall
+            if self.settings.target_ess / shortfall < poor * self.count * self.settings.chains:
+                self.attempts[:] = self.convergence.dropped("it mixed poorly")
+                raise MixesPoorly
+            if self.count >= limit:
+                break
+            self.extend(
+                min(math.ceil(self.count * np.clip(1.2 * shortfall - 1, 0.5, 3.0)), limit - self.count)
+            )
+        return self
+
+    def follow(self, earlier: Sequence[Attempt]) -> None:
+        """Put these attempts before its own."""
+        self.attempts[:0] = earlier
+        self.convergence = dataclasses.replace(
+            self.convergence, attempts=(*earlier, *self.convergence.attempts)
+        )
+
+    def _diagnose(self, is_first: bool, draws: np.ndarray) -> Any:
+        backend = self.backend
+        if backend and backend.in_lockstep and is_first:  # a batch's first draws all have one shape
+            return backend.call(diagnose_with_tails, draws)
+        return diagnose_with_tails(
+            draws, min(backend.threads, 4) if backend and not backend.in_lockstep else 1
         )
 
 
-def _diagnose(backend: Backend | None, is_first: bool, draws: np.ndarray) -> Any:
-    if backend and backend.in_lockstep and is_first:  # a batch's first draws all have one shape
-        return backend.call(diagnose, draws)
-    return diagnose(draws, min(backend.threads, 4) if backend and not backend.in_lockstep else 1)
-
-
-def advance(chains: Chains, iterations: int, bar: tqdm, stage: str, part: int | None = None) -> Any:
+def advance(chains: Any, iterations: int, bar: tqdm, stage: str, **options: Any) -> Any:
     """`chains.run`, shown on the progress bar."""
     bar.total += iterations
     bar.set_description(stage, refresh=False)
-    return chains.run(iterations, bar.update, part)
+    return chains.run(iterations, bar.update, **options)
 
 
 def warm_up(chains: Chains, iterations: int, bar: tqdm, part: int | None = None) -> Any:
     """Run the warm-up, and return what is kept of it after the first quarter, in which the chains settle."""
-    return jax.tree.map(lambda a: a[:, iterations // 4 :], advance(chains, iterations, bar, "warm-up", part))
+    kept = advance(chains, iterations, bar, "warm-up", part=part)
+    return jax.tree.map(lambda a: a[:, iterations // 4 :], kept)
 
 
 def sample_whitened(
@@ -88,30 +125,30 @@ def sample_whitened(
     settings: Sampling,
     backend: Backend,
     sturdier: Callable[[Any], PooledTarget] = lambda target: target,
-) -> tuple[Any, Convergence]:
+) -> Sampled:
     """Sample with the quickest kernel that mixes; the draws of one that does not are dropped.
 
     First come independent proposals, then jumps with tuned moves. Then both are tried on
     `sturdier(target)`, the moves with smaller steps.
     """
-    seeds = np.random.SeedSequence(settings.seed).spawn(4)
+    seeds, attempts = np.random.SeedSequence(settings.seed).spawn(4), list[Attempt]()
 
-    def finish(chains: Chains, poor: float) -> tuple[Any, Convergence]:
-        run = functools.partial(advance, chains, bar=bar, stage="sampling", part=0)
-        return sample_until_converged(run, monitor, settings, target.size, poor, backend)
+    def finish(chains: Chains, poor: float, kernel: str, tries: int = 1) -> Sampled:
+        run = functools.partial(advance, chains, bar=bar, stage="sampling")
+        attempt = Attempt(kernel + wider, np.nan, proposals_per_draw=tries)
+        return Sampled(run, monitor, settings, attempt, attempts, backend).until_converged(target.size, poor)
 
-    def independent(
-        target: PooledTarget, seed: np.random.SeedSequence, poor: float
-    ) -> tuple[Any, Convergence]:
+    def independent(target: PooledTarget, seed: np.random.SeedSequence, poor: float) -> Sampled:
         chains = Chains(Independent(target, 1), settings.chains, seed, backend)
-        if (rate := float(warm_up(chains, TRIAL, bar, 1).mean())) < INDEPENDENT_RATE:
+        if (rate := float(warm_up(chains, TRIAL, bar, 1).acceptance_rate.mean())) < INDEPENDENT_RATE:
+            attempts.append(Attempt(INDEPENDENT + wider, rate, outcome="too few proposals were accepted"))
             raise MixesPoorly
         tries = math.ceil(1.5 / rate)
         with contextlib.suppress(MixesPoorly):
             chains.kernel = Independent(target, tries)
-            return finish(chains, poor)
+            return finish(chains, poor, INDEPENDENT, tries)
         chains.kernel = Independent(target, MORE_TRIES * tries)  # cheaper than compiling another kernel
-        return finish(chains, poor)
+        return finish(chains, poor, INDEPENDENT, MORE_TRIES * tries)
 
     def tuned(target: Target, tuning: Tuning, length: int, seed: np.random.SeedSequence) -> Chains:
         chains = Chains(Sweep(target, tuning), settings.chains, seed, backend)
@@ -121,14 +158,15 @@ def sample_whitened(
         return chains
 
     with settings.progress_bar() as bar:
+        wider = ""
         with contextlib.suppress(MixesPoorly):
             return independent(target, seeds[0], POOR_ESS_PER_DRAW[0])
         with contextlib.suppress(MixesPoorly):
-            return finish(tuned(target, Tuning(), WARM_UP, seeds[1]), POOR_ESS_PER_DRAW[1])
-        target = sturdier(target)
+            return finish(tuned(target, Tuning(), WARM_UP, seeds[1]), POOR_ESS_PER_DRAW[1], TUNED)
+        target, wider = sturdier(target), ", wider"
         with contextlib.suppress(MixesPoorly):
             return independent(target, seeds[3], POOR_ESS_PER_DRAW[1])
-        return finish(tuned(target, CAREFUL, LONG_WARM_UP, seeds[2]), 0.0)
+        return finish(tuned(target, CAREFUL, LONG_WARM_UP, seeds[2]), 0.0, TUNED)
 
 
 def warn_unless_converged(convergence: Convergence, settings: Sampling) -> None:

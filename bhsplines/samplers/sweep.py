@@ -56,6 +56,14 @@ class Rates(NamedTuple):
     fresh: Array
     hmc: Array
 
+    def named(self) -> dict[str, Array]:
+        """The moves' rates are NaN in iterations that skip them."""
+        return {
+            "acceptance_rate": self.jump,
+            "fresh_acceptance_rate": self.fresh,
+            "hmc_acceptance_rate": self.hmc,
+        }
+
 
 class SweepState(NamedTuple):
     chain: JumpState

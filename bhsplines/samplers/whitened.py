@@ -17,6 +17,11 @@ from bhsplines.samplers.term_frames import TermFrame
 PROBES = 20
 
 
+def probe_points(d: int) -> np.ndarray:
+    """A lattice (points, d) in the unit cube, whose projection on each axis is an even grid."""
+    return np.outer(np.arange(PROBES), (1, 7, 9)[:d]) % PROBES / (PROBES - 1)
+
+
 class Frames(NamedTuple):
     """The map from z to parameters. It is triangular: the terms first, then the linear block given them."""
 
@@ -96,8 +101,7 @@ class WhitenedRegression:
     def _kept(self, coefficients: Coefficients, log_scale: Array) -> Draw:
         probes = []
         for i, term in enumerate(self.model.terms):
-            # A lattice in the unit cube whose projection on each axis is an even grid.
-            x = np.outer(np.arange(PROBES), (1, 7, 9)[: len(term.basis.shape)]) % PROBES / (PROBES - 1)
+            x = probe_points(len(term.basis.shape))
             levels = row(term.axis_levels, coefficients.level[i])
             probes.append(term.basis.evaluate(coefficients.smooth[i], term.basis.features(x), levels))
         return Draw(coefficients, log_scale, tuple(probes))

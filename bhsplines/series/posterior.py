@@ -13,8 +13,8 @@ from bhsplines.priors.levels import MAX_LEVEL
 from bhsplines.regression.caps import grow
 from bhsplines.regression.smooths import SmoothTerm
 from bhsplines.results.curve import Curve
-from bhsplines.samplers.convergence import Convergence
-from bhsplines.samplers.schedule import sample_until_converged
+from bhsplines.samplers.convergence import Attempt, Convergence
+from bhsplines.samplers.schedule import EXACT, Sampled
 from bhsplines.samplers.settings import Sampling
 from bhsplines.samplers.whitened import PROBES
 from bhsplines.series.conjugate import ConjugateSeries, SeriesDraw
@@ -62,13 +62,12 @@ def sample(smooth: SmoothTerm, posterior: ConjugateSeries, settings: Sampling) -
     def curve(draw: SeriesDraw) -> Curve:
         return smooth.curve(posterior.term, *draw)
 
-    draw, convergence = sample_until_converged(
-        lambda draws: posterior.draw(rng, (settings.chains, draws)),
-        lambda draw: monitor([curve(draw)]),
-        settings,
-        posterior.term.size,
-    )
-    return curve(draw), convergence
+    def run(draws: int) -> tuple[SeriesDraw, None]:
+        return posterior.draw(rng, (settings.chains, draws)), None
+
+    sampled = Sampled(run, lambda draw: monitor([curve(draw)]), settings, Attempt(EXACT, 1.0), [])
+    sampled.until_converged(posterior.term.size)
+    return curve(sampled.draws), sampled.convergence
 
 
 def monitor(curves: Sequence[Curve], offsets: Sequence[Any] = (0.0,)) -> dict[str, np.ndarray]:

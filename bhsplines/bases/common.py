@@ -1,0 +1,122 @@
+"""One basis that holds a term's functions at every level, so that the rows are read only once.
+
+Where the levels have few knots between them, it is the spline space on all of those, and exact. Otherwise
+it is a fine grid, from which a cubic spline differs by less than it can resolve itself.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from bhsplines.bases.fine_grid import CELLS_PER_INTERVAL, ORDER
+from bhsplines.bases.protocol import Basis
+from bhsplines.bases.splines import SplineBasis, bspline_basis
+
+LOW_ORDER_CELLS = 1500  # a spline below the cubic has kinks or steps, which only its own knots reproduce
+Levels = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class CommonBasis:
+    """Coefficients on it lie along the first axis of every array."""
+
+    basis: Basis
+    levels: tuple[Levels, ...]  # that each axis can take
+
+    @classmethod
+    def of(cls, basis: Basis, axis_levels: np.ndarray) -> "CommonBasis":
+        return cls(basis, tuple(tuple(np.unique(column).tolist()) for column in axis_levels.T))
+
+    @functools.cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(_lift(self.basis, axis, own, own[0])) for axis, own in enumerate(self.levels))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def design(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The positions and values, (point, entry), of the functions that are not zero at `x` (d, points)."""
+        if not isinstance(self.basis, SplineBasis):
+            values = self.basis.features(x.T).T
+            return np.broadcast_to(np.arange(self.size, dtype=np.int32), values.shape), values
+        order, count = self.basis.order, x.shape[1]
+        index, values = np.zeros((count, 1), np.int32), np.ones((count, 1))
+        for u, own, size in zip(x, self.levels, self.shape, strict=True):
+            factor = _design(u, _knots(own, order), order)
+            index = (index[:, :, None] * size + factor.indices.reshape(count, 1, order)).reshape(count, -1)
+            values = (values[:, :, None] * factor.data.reshape(count, 1, order)).reshape(count, -1)
+        return index, values
+
+    def lift(self, levels: Levels, coefficients: np.ndarray) -> np.ndarray:
+        """From the term's own padded coefficients at these levels, (own size, count), to (size, count)."""
+        return _along_axes(self._lifts(levels), coefficients)
+
+    def lower(self, levels: Levels, values: np.ndarray) -> np.ndarray:
+        """The transpose of `lift`."""
+        return _along_axes([matrix.T for matrix in self._lifts(levels)], values)
+
+    def grams(self, gram: np.ndarray) -> Callable[[Levels], np.ndarray]:
+        """From levels to lift' gram lift. Levels that agree on their first axes share that work."""
+        d, size = len(self.shape), math.prod(self.basis.shape)
+
+        @functools.lru_cache(maxsize=2 * d + 64 * (d == 1))
+        def lowered(levels: Levels) -> np.ndarray:
+            if not levels:
+                return gram.reshape(self.shape * 2)
+            axis = len(levels) - 1
+            tensor, matrix = lowered(levels[:-1]), _lift(self.basis, axis, self.levels[axis], levels[-1])
+            if d == 1:
+                return matrix.T @ tensor @ matrix
+            for side in (axis, d + axis):
+                tensor = np.moveaxis(np.tensordot(matrix, tensor, (0, side)), 0, side)
+            return tensor
+
+        return lambda levels: lowered(levels).reshape(size, size)
+
+    def _lifts(self, levels: Levels) -> list[np.ndarray]:
+        return [_lift(self.basis, axis, self.levels[axis], level) for axis, level in enumerate(levels)]
+
+
+def _along_axes(matrices: list[np.ndarray], columns: np.ndarray) -> np.ndarray:
+    """The Kronecker product of `matrices`, times `columns`."""
+    done, count = 1, columns.shape[1]
+    for matrix in matrices:
+        columns, done = matrix @ columns.reshape(done, matrix.shape[1], -1), done * len(matrix)
+    return columns.reshape(done, count)
+
+
+@functools.lru_cache(maxsize=64)
+def _knots(levels: Levels, order: int) -> np.ndarray:
+    cells = CELLS_PER_INTERVAL * max(levels) if order >= ORDER else LOW_ORDER_CELLS
+    breaks = np.unique(np.concatenate([np.arange(level + 1) / level for level in levels]))
+    return np.pad(breaks if len(breaks) <= cells + 1 else np.arange(cells + 1) / cells, order - 1, "edge")
+
+
+def _design(x: np.ndarray, knots: np.ndarray, order: int) -> sparse.csr_array:
+    from scipy.interpolate import BSpline
+
+    return BSpline.design_matrix(x, knots, order - 1)
+
+
+@functools.lru_cache(maxsize=16)
+def _interpolation(levels: Levels, order: int) -> tuple[np.ndarray, np.ndarray]:
+    """Greville's points, and the map from values there to coefficients."""
+    knots = _knots(levels, order)
+    windows = np.lib.stride_tricks.sliding_window_view(knots, order + 1)
+    nodes = (windows[:, 1:-1] if order > 1 else windows).mean(1).clip(0, 1)
+    return nodes, np.linalg.inv(_design(nodes, knots, order).toarray())
+
+
+@functools.lru_cache(maxsize=1024)
+def _lift(basis: Basis, axis: int, levels: Levels, level: int) -> np.ndarray:
+    size = basis.shape[axis]
+    if not isinstance(basis, SplineBasis):
+        return np.diag(1.0 * (np.arange(size) < level))
+    nodes, inverse = _interpolation(levels, basis.order)
+    matrix = inverse @ bspline_basis(nodes, level, order=basis.order, clamped=basis.clamped, size=size)
+    return matrix * (np.abs(matrix) > 1e-14)  # smaller entries would make slow subnormal products

@@ -1,0 +1,101 @@
+"""The two blocks' designs: the mean's at the rows, and sigma's at points that stand for groups of rows."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from bhsplines.errors import InputError
+from bhsplines.regression.problem import Problem
+from bhsplines.samplers.blocks.columns import Columns, Space
+
+CELLS_PER_INTERVAL = 8  # of the finest level; rows within one such cell share a point
+WORTH_GROUPING = 0.7  # points per row
+MAX_COLUMNS = 12_000  # of a block, whose Gram matrix then takes 1.2 GB
+
+
+@dataclass(frozen=True, eq=False)
+class SigmaDesign:
+    columns: Columns
+    point: np.ndarray | None  # of each row; None where the rows are the points
+
+    @classmethod
+    def of(cls, problem: Problem) -> "SigmaDesign":
+        """For a problem that has sigma's terms alone."""
+        rows = problem.rows
+        arrays, n = [rows.sigma_linear, *rows.features], len(rows.count)
+        # The cells also shrink as n^(-1/3), so that their error, a square, falls faster than the sd.
+        cells = [max(CELLS_PER_INTERVAL * max(s.caps), math.ceil(4 * n ** (1 / 3))) for s in problem.smooths]
+        keys = [np.floor(u * count) for x, count in zip(rows.features, cells, strict=True) for u in x]
+        point = _groups([*keys, *rows.sigma_linear, *(by for by in rows.by if by is not None)], n)
+        if point is None:
+            return cls(_columns(problem, arrays[0], arrays[1:], rows.by), None)
+        sizes = np.bincount(point)
+
+        def average(values: np.ndarray) -> np.ndarray:
+            return np.reshape([np.bincount(point, row) / sizes for row in values], (-1, len(sizes)))
+
+        linear, *x = map(average, arrays)
+        by = [None if by is None else average(by[None])[0] for by in rows.by]
+        return cls(_columns(problem, linear, x, by), point)
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """Sums over the rows of each point."""
+        return values if self.point is None else np.bincount(self.point, values)
+
+    def by_row(self, values: np.ndarray) -> np.ndarray:
+        return values if self.point is None else values[self.point]
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks:
+    """A problem as its two blocks."""
+
+    problem: Problem
+
+    @cached_property
+    def of_mean(self) -> Problem:
+        return self.problem.mean_alone()
+
+    @cached_property
+    def of_sigma(self) -> Problem:
+        return self.problem.sigma_alone()
+
+    @cached_property
+    def of_pilot(self) -> Problem:
+        """Sigma's block as the pilot sees it, which is under a log link whatever the prior."""
+        return self.of_sigma if self.of_sigma.is_log_linear else self.of_sigma.with_default_prior()
+
+    @cached_property
+    def mean(self) -> Columns:
+        rows = self.of_mean.rows
+        return _columns(self.of_mean, rows.mean_linear[:, 0], rows.features, rows.by)
+
+    @cached_property
+    def sigma(self) -> SigmaDesign:
+        return SigmaDesign.of(self.of_pilot)
+
+
+def _columns(problem: Problem, linear: np.ndarray, x: list | tuple, by: list | tuple) -> Columns:
+    spaces = [Space(term) for term in problem.model.terms]
+    if (size := len(linear) + sum(space.common.size for space in spaces)) > MAX_COLUMNS:
+        raise InputError(
+            f"The terms need {size:,} columns, and the limit is {MAX_COLUMNS:,}. Use fewer, or lower `max_level`."
+        )
+    return Columns.of(np.ascontiguousarray(linear.T), spaces, x, by)
+
+
+def _groups(keys: list[np.ndarray], n: int) -> np.ndarray | None:
+    """Number the distinct rows of `keys` in their sorted order, or give up if they are too many."""
+    codes = np.zeros(n, np.int64)
+    for key in keys:
+        if key.min() < key.max():
+            own, values = pd.factorize(key, sort=True)
+            codes, present = (
+                pd.factorize(codes * len(values) + own, sort=True) if codes.any() else (own, values)
+            )
+            if len(present) > WORTH_GROUPING * n:
+                return None
+    return codes
