@@ -61,6 +61,7 @@ def calibrate(prior, replicates, fitted_prior=None, seed=0):
                 prior=fitted_prior or prior,
                 beta_prior=bh.Normal(0, 10),
                 bounds={"x": (0, 1)},
+                errors="normal",
                 chains=2,
                 draws=400,
                 seed=len(ranks),

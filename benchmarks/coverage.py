@@ -31,7 +31,9 @@ def replicate(seed: int, law: str, n: int, **options) -> np.ndarray:
     lower, upper = np.quantile(draws, [0.025, 0.975], axis=(0, 1))
     solver = np.linalg.pinv(np.column_stack([np.ones(n), data.x, data.z]) / sd[:, None])
     errors = np.array([draws.mean((0, 1)), solver @ (data.y / sd)]) - beta
-    low, middle, high = np.quantile(fit.sigma(data[:BAND_ROWS]) / sd[:BAND_ROWS], [0.025, 0.5, 0.975], axis=(0, 1))
+    low, middle, high = np.quantile(
+        fit.sigma(data[:BAND_ROWS]) / sd[:BAND_ROWS], [0.025, 0.5, 0.975], axis=(0, 1)
+    )
     of_sigma = np.mean((low <= 1) & (high >= 1)), np.mean(np.log(middle) ** 2), fit.converged
     return np.array([(lower <= beta) & (beta <= upper), *errors / np.linalg.norm(solver, axis=1), of_sigma])
 
@@ -47,19 +49,35 @@ def main() -> None:
     given = parser.parse_args()
     seeds = range(given.first_seed, given.first_seed + given.replicates)
     table = Table(
-        "Errors", "Rows", "Coverage, %", "Largest bias, sds", "Error ratio", "Sigma's bands, %", "Error of log sigma", "Converged"
+        "Errors",
+        "Rows",
+        "Coverage, %",
+        "Largest bias, sds",
+        "Error ratio",
+        "Sigma's bands, %",
+        "Error of log sigma",
+        "Converged",
     )
     with multiprocessing.get_context("spawn").Pool(cores()) as pool:
         for n in given.rows:
             for law in given.only or LAWS:
-                one = functools.partial(replicate, law=law, n=n, errors=given.errors, target_ess=given.target_ess)
+                one = functools.partial(
+                    replicate, law=law, n=n, errors=given.errors, target_ess=given.target_ess
+                )
                 covered, error, best, of_sigma = np.moveaxis(pool.map(one, seeds), 1, 0)
                 bias = max((error - best).mean(0), key=abs)
                 ratio = np.sqrt(np.max(np.mean(error**2, axis=0) / np.mean(best**2, axis=0)))
                 bands, square, converged = of_sigma.mean(0)
                 coverage = ", ".join(f"{100 * share:.1f}" for share in covered.mean(0))
                 table.row(
-                    law, f"{n:,}", coverage, f"{bias:+.2f}", f"{ratio:.3f}", f"{100 * bands:.1f}", f"{square**0.5:.3f}", f"{converged:.1%}"
+                    law,
+                    f"{n:,}",
+                    coverage,
+                    f"{bias:+.2f}",
+                    f"{ratio:.3f}",
+                    f"{100 * bands:.1f}",
+                    f"{square**0.5:.3f}",
+                    f"{converged:.1%}",
                 )
 
 

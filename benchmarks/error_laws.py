@@ -14,10 +14,10 @@ CURVES: dict[str, Callable] = {
 
 
 def _changing(rng, x):
-    """Gamma errors whose skew runs from -1.5 through zero to 1.5."""
-    skew = 3 * (x - 0.5) + 1e-3
+    """Gamma errors whose skew runs from that of a normal law to past that of an exponential one."""
+    skew = 0.1 + 2.4 * x
     shape = 4 / skew**2
-    return np.sign(skew) * (rng.gamma(shape) - shape) / np.sqrt(shape)
+    return (rng.gamma(shape) - shape) / np.sqrt(shape)
 
 
 # Each has mean zero and variance one.

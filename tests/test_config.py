@@ -92,7 +92,7 @@ def test_a_grid_is_the_product_of_its_axes(read):
         (REGRESS + 'chains = "4"', "chains must be a whole number"),
         (REGRESS + 'errors = "cauchy"', "errors must be one of"),
         (REGRESS + "bounds = {x = [1, 0]}", "upper end"),
-        (REGRESS + "bounds = [0, 1]", "bounds must be a table"),
+        (REGRESS + "bounds = [0, 1]", "must map covariates to intervals"),
         (REGRESS + "weights = 2", "name of a column"),
         (REGRESS + "seed = -1", "seed must be"),
         (REGRESS + 'save_fits = "yes"', "true or false"),

@@ -47,7 +47,7 @@ NEW = pd.DataFrame({"a": GRID, "b": GRID[::-1]})
 def fit(formula, sigma, cap, **options):
     prior = bh.AdaptiveSpline(levels=bh.Geometric(0.3, max_level=cap))
     bounds = {name: (0, 1) for name in "ab" if f"s({name})" in formula + sigma}
-    options = {"beta_prior": bh.Normal(0, 3), "draws": 5000} | options
+    options = {"beta_prior": bh.Normal(0, 3), "draws": 5000, "errors": "normal"} | options
     return bh.regress(formula, DATA, sigma=sigma, prior=prior, bounds=bounds, **options)
 
 
@@ -129,7 +129,7 @@ def default_prior_answer():
 
 
 def test_the_default_prior_with_its_shapes(each_kernel):
-    options = {"bounds": {"a": (0, 1)}, "beta_prior": bh.Normal(0, 3), "draws": 5000}
+    options = {"bounds": {"a": (0, 1)}, "beta_prior": bh.Normal(0, 3), "draws": 5000, "errors": "normal"}
     result = bh.regress("calm ~ a", DATA, sigma="s(a, max_level=24)", **options)
     assert default_prior_answer().ess > 1000 and error(result, default_prior_answer(), 24) < LIMIT
     even = bh.AdaptiveSpline(shapes=False)
@@ -222,9 +222,9 @@ def test_with_no_data_the_sampler_returns_the_prior(each_kernel):
     backend = Backend.default()
     frames, _ = backend.call(find_frames, model, points, np.zeros(3, int))
     monitor = lambda draw: {"level": draw.coefficients.level}  # noqa: E731
-    draw, _ = sample_whitened(
+    draw = sample_whitened(
         WhitenedRegression(model, points, frames), monitor, Sampling(draws=4000), backend
-    )
+    ).draws
 
     def assert_same_law(sampled, exact):
         edges = np.unique(np.quantile(exact, [0.1, 0.3, 0.5, 0.7, 0.9], method="lower"))

@@ -81,7 +81,7 @@ def test_code_that_the_key_does_not_cover_is_not_cached(compiled, tmp_path):
 def test_blackjax_is_imported_late_and_outside_any_trace():
     script = """
 import sys, jax, bhsplines as bh
-from bhsplines.threads import library
+from bhsplines.runtime.threads import library
 assert bh.regress and "blackjax" not in sys.modules
 assert not jax.make_jaxpr(lambda x: library("blackjax") and x)(1.0).eqns
 """

@@ -9,11 +9,9 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
 import bhsplines as bh
-from bhsplines.regression import skew
-from bhsplines.regression.standardise import resolution_floor
+from bhsplines.regression.ties import Ties
 from bhsplines.runtime.programs import compilations
 from bhsplines.samplers import chains
 from bhsplines.samplers.convergence import Convergence
@@ -52,7 +50,7 @@ def test_sigma_left_out_smooths_the_means_covariate(engel_fit):
 
 
 def test_a_constant_sigma_gives_the_classical_posterior():
-    summary = engel(sigma="1", draws=4000).summary()
+    summary = engel(sigma="1", errors="normal", draws=4000).summary()
     estimate, covariance = np.polyfit(ENGEL.income, ENGEL.foodexp, 1, cov=True)
     sd = np.sqrt(np.diag(covariance) * 233 / 231)[::-1]  # of a t law with n - 2 degrees of freedom
     assert np.all(np.abs(summary["mean"] - estimate[::-1]) < 4 * sd / np.sqrt(summary["ess"]))
@@ -128,37 +126,6 @@ def test_200_fits_of_different_sizes_share_their_programs_and_keep_no_memory(eng
     assert compilations() - before <= 4 and kept < 3e6  # each fit holds about 1 MB
 
 
-def test_skewed_errors_leave_the_coefficients_unbiased_and_normal_ones_untouched(monkeypatch):
-    x = np.linspace(0, 1, 200)
-    sigma = np.exp(0.7 * np.sin(2 * np.pi * x))
-    solver = np.linalg.pinv(np.column_stack([np.ones(200), x]) / sigma[:, None])
-
-    def gaps(draw):
-        """From least squares with the true weights, which is unbiased, in its sds."""
-        rng, found = np.random.default_rng(0), []
-        for seed in range(40):
-            errors = draw(rng)
-            fit = bh.regress("y ~ x", {"x": x, "y": sigma * errors}, sigma="s(x)", seed=seed, target_ess=200)
-            found.append((fit.summary()["mean"].iloc[0] - solver[0] @ errors) / np.linalg.norm(solver[0]))
-        return np.array(found), fit
-
-    corrected, fit = gaps(lambda rng: rng.exponential(size=200) - 1)
-    assert abs(corrected.mean()) < 3 * stats.sem(corrected) and "skewed" in fit.notes[-1]
-    assert gaps(lambda rng: rng.standard_normal(200))[1].notes == ()
-    monkeypatch.setattr(skew, "EVIDENCE", np.inf)
-    plain = gaps(lambda rng: rng.exponential(size=200) - 1)[0]
-    assert plain.mean() < -4 * stats.sem(plain)
-
-
-def test_a_linear_term_that_a_smooth_overlaps_is_not_moved_alone():
-    rng = np.random.default_rng(0)
-    x, z = rng.random((2, 200))
-    data = {"x": x, "z": z, "y": np.sin(5 * x) + z + np.exp(np.sin(6 * x)) * rng.exponential(size=200)}
-    for linear, is_corrected in (("z", True), ("x", False)):
-        fit = bh.regress(f"y ~ {linear} + s(x, max_level=8)", data, sigma="s(x, max_level=8)", target_ess=200)
-        assert any("skewed" in note for note in fit.notes) == is_corrected
-
-
 def test_a_covariate_with_no_effect_mixes_at_once_in_many_rows():
     x, y = np.random.default_rng(0).standard_normal((2, 200_000))
     fit = bh.regress("y ~ 1", {"x": x, "y": y}, sigma="s(x)", draws=500)
@@ -221,7 +188,7 @@ def test_sigma_does_not_collapse_on_tied_responses(rounded):
 
 def test_the_floor_is_negligible_without_ties():
     y = np.random.default_rng(0).standard_normal(500)
-    assert resolution_floor(y, 1.0) < 1e-6 and resolution_floor(y.round(3), 1.0) < 0.005
+    assert Ties.of(y).floor < 1e-6 and Ties.of(y.round(3)).floor < 0.005
 
 
 def test_sigma_may_span_orders_of_magnitude():

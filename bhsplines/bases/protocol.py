@@ -15,6 +15,8 @@ class Basis(Protocol):
     def shape(self) -> tuple[int, ...]:
         """The padded number of functions along each axis; coefficients are this grid, flattened."""
 
+    def __hash__(self) -> int: ...
+
     def features(self, x: Array) -> Array:
         """All that can be worked out from `x` (points, d) before the level is known: (..., points)."""
 

@@ -48,7 +48,8 @@ def run(arguments: argparse.Namespace) -> None:
         rows = rows.assign(**{name: fit.data[name].array for name in lacking})
     models = [
         Pass.over(one.estimate, rows, ("weights", "mean", "sigma"), flags.reading(arguments)).map(
-            lambda block: np.column_stack([block.mean.mean(1), block.scale.mean(1)]), 2
+            lambda block: np.column_stack([block.mean.mean(1), block._replace(law_scale=None).scale.mean(1)]),
+            2,
         )
         for one in (fit, reference)
     ]

@@ -16,7 +16,8 @@ from bhsplines.likelihoods.regression import Linear
 from bhsplines.priors import FlooredExp, LinearPrior, Prior
 from bhsplines.regression.caps import cap_notes, grow_all
 from bhsplines.regression.smooths import SmoothTerm
-from bhsplines.regression.standardise import INTERCEPT_SD, resolution
+from bhsplines.regression.standardise import INTERCEPT_SD
+from bhsplines.regression.ties import Ties
 from bhsplines.results.curve import Curve
 from bhsplines.runtime.backend import Backend
 from bhsplines.samplers import Chains, Tuning
@@ -61,7 +62,7 @@ def build_diffusion(
         sigma_linear = np.vstack([np.ones_like(x), ramps[: 0 if problem.is_constant else None]])
         sds += [INTERCEPT_SD] + [RAMP_SD] * (len(sigma_linear) - 1)
         unit = np.full(len(x), math.sqrt(np.mean(increment**2 / duration)))
-        floor = resolution(increment, math.sqrt(np.mean(increment**2)))[0]
+        floor = Ties.of(increment, math.sqrt(np.mean(increment**2))).floor
     cells = Points(
         y=np.zeros((1, len(x))),
         weight=np.zeros((1, len(x))),

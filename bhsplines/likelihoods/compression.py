@@ -128,7 +128,7 @@ def _summarise(rows: Points, groups: np.ndarray, x: np.ndarray | None, smooth_me
         share = np.ones((1, len(index))) if along is None else along.shares(block, group)
         present = slice(group[0], group[-1] + 1)
         begins = np.maximum(starts[present] - block, 0)
-        count[present] += np.add.reduceat(share, begins, axis=1).T
+        count[present] += np.add.reduceat(share * rows.count[index], begins, axis=1).T
         weighted = ((share * weight[index])[:, None] * z).reshape(-1, len(index))
         for total, begin, end in zip(moments[present], begins, ends[present] - block, strict=True):
             total += weighted[:, begin:end] @ z[:, begin:end].T

@@ -6,8 +6,9 @@ from typing import Any
 from bhsplines.inputs import ReadOptions
 from bhsplines.priors import Normal, Uniform
 from bhsplines.regression import joint
+from bhsplines.regression.draws import Estimate
 from bhsplines.regression.fit import RegressionFit
-from bhsplines.regression.notes import gather_notes
+from bhsplines.regression.notes import cautions, gather_notes
 from bhsplines.regression.options import Options
 from bhsplines.regression.problem import Problem
 from bhsplines.regression.robust import stages as robust
@@ -96,8 +97,10 @@ def regress(
     if options.assumed_errors == "robust":
         problem, result, convergence, left_out = robust.sample(problem, settings, backend)
     else:
-        problem, sampled = joint.sample(problem, settings, backend)
+        problem, sampled = joint.sample(robust.with_mean_searched(problem), settings, backend)
         result, convergence, left_out = problem.in_data_units(sampled.draws), sampled.convergence, None
     warn_unless_converged(convergence, settings)
-    notes = gather_notes(problem, arrays, result)
-    return RegressionFit(convergence, notes, problem.design, arrays.frame, result, left_out)
+    estimate = Estimate(problem.design, arrays.frame, result, left_out)
+    return RegressionFit(
+        convergence, gather_notes(problem, arrays, result, cautions(estimate, arrays)), *estimate
+    )

@@ -11,6 +11,8 @@ from bhsplines.likelihoods.laws import ErrorLaw
 from bhsplines.priors import Link
 from bhsplines.results.curve import Curve, Predictor, take_draws
 
+ALONE = 0.99  # the leverage above which the mean passes through a row, whatever its response
+
 
 @dataclass(frozen=True)
 class RegressionDraws:

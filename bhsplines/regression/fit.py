@@ -123,7 +123,7 @@ class RegressionFit(Fit):
         return self._check
 
     def loo(self) -> Loo:
-        """The leave-one-out score, by Pareto-smoothed importance sampling. `bh.compare` ranks fits by it."""
+        """The leave-one-out score, with no refit. `bh.compare` ranks fits by it."""
         self._loo.warn()
         return self._loo
 
@@ -182,7 +182,14 @@ class RegressionFit(Fit):
         return Observed(self.design.response, np.asarray(y), self.log_likelihood)
 
     def _report(self) -> list[str]:
-        return report.paragraphs(self.estimate, self.summary(), self.check(), self.notes)
+        return report.paragraphs(self.estimate, self._table(), self.check())
+
+    def _table(self) -> pd.DataFrame:
+        table = self.summary().assign(least_squares=self.check().coefficients["least_squares"])
+        return table.head(report.MAX_COEFFICIENTS)
+
+    def _other_notes(self) -> Sequence[str]:
+        return [note for note in self.notes if note not in self.check().findings]
 
 
 def _plots() -> ModuleType:

@@ -20,13 +20,13 @@ from bhsplines.runtime.backend import Backend, to_numpy
 from bhsplines.samplers import WhitenedRegression, find_frames
 from bhsplines.samplers.conditional import sturdier
 from bhsplines.samplers.convergence import Attempt
-from bhsplines.samplers.schedule import Sampled, sample_whitened
+from bhsplines.samplers.pilot import typical_scales
+from bhsplines.samplers.schedule import TOLERANCE, Sampled, sample_whitened
 from bhsplines.samplers.settings import Sampling
 from bhsplines.samplers.whitened import Draw
 
 CHECKED_DRAWS = 12
 CHECK_ROWS = 16_384  # rows per compiled call
-TOLERANCE = 0.05  # on the range, over draws, of the compressed log-likelihood's error
 _PILOT_ROUNDS = 3
 _MAX_HEADROOM_ROUNDS = 8
 
@@ -36,6 +36,7 @@ class Framed(NamedTuple):
     target: WhitenedRegression  # on the device
     is_exact: bool  # the target's points have exactly the rows' likelihood
     best_level: np.ndarray
+    refinement: int  # the factor on the cells of the likelihood's grids
 
 
 def frame(problem: Problem, backend: Backend, refinement: int = 1) -> Framed:
@@ -52,14 +53,18 @@ def frame(problem: Problem, backend: Backend, refinement: int = 1) -> Framed:
         padded = problem.with_features(pad(bare))
         if level is None:
             level, rounds = np.array([_first_level(term) for term in model.terms], int), 0
+        log_scale = np.append(problem.mean_log_scale, typical_scales(model)[len(problem.mean_log_scale) :])
         model, points = backend.put((model, padded))
-        tries = [backend.call(find_frames, model, points, level, start) for start in starts]
+        tries = [backend.call(find_frames, model, points, level, start, log_scale) for start in starts]
         frames, survey = max(tries, key=lambda found: np.nan_to_num(float(found[1].bound), nan=-np.inf))
         probabilities, highest_eta = to_numpy((survey.level_probabilities, survey.highest_eta))
 
         if not np.isfinite(highest_eta + np.asarray(frames.linear_mean).sum()):
+            if compressed is not None and not compressed.is_exact:  # sigma is too sharp for the nodes
+                return frame(problem, backend, 4 * refinement)
             raise InputError(
-                "No starting fit was found. Check that the priors and bounds are in the data's units."
+                "No starting fit was found. Look for wild values in the data, and check that any priors and "
+                "bounds that you gave are in the data's units."
             )
         best = np.array([law.argmax() for law in probabilities], int)
         # A learnt scale smooths a pilot at the top level; without one, the pilot needs the right level.
@@ -74,17 +79,19 @@ def frame(problem: Problem, backend: Backend, refinement: int = 1) -> Framed:
             is_wide = backend.vectorise and not backend.in_lockstep
             pooled = PooledLikelihood.plan(model, padded, refinement, is_wide)
             is_exact = (compressed is None or compressed.is_exact) and not pooled.grids
-            return Framed(problem, WhitenedRegression(model, points, frames, pooled), is_exact, best)
+            return Framed(
+                problem, WhitenedRegression(model, points, frames, pooled), is_exact, best, refinement
+            )
 
 
 def sample(
     problem: Problem, settings: Sampling, backend: Backend, attempts: Sequence[Attempt] = ()
 ) -> tuple[Problem, Sampled]:
     """Frame, sample and verify, until the draws refute no default cap, compression or float32."""
-    settings.draw_range(len(problem.linear_prior.target) + sum(term.size for term in problem.model.terms))
+    settings.draw_range(problem.size)
     refinement, sampler = 1, backend.in_float32() if backend.precision == "float32" else backend
     while True:
-        problem, target, is_exact, _ = frame(problem, backend, refinement)
+        problem, target, is_exact, _, refinement = frame(problem, backend, refinement)
         target = sampler.put(target)
         sampled = sample_whitened(target, functools.partial(monitor, problem), settings, sampler, sturdier)
         sampled.follow(attempts)

@@ -1,7 +1,11 @@
-"""Leave-one-out cross-validation by Pareto-smoothed importance sampling (Vehtari et al. 2017, 2024)."""
+"""Leave-one-out cross-validation.
+
+A joint posterior is reweighted, by Pareto-smoothed importance sampling (Vehtari et al. 2017, 2024). A robust
+fit's draws do not come from the law that scores them, so there each row's own part is taken out directly.
+"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +15,7 @@ from bhsplines.errors import DataWarning, InputError, warn
 from bhsplines.inputs.design import PARTS
 from bhsplines.inputs.names import Rows
 from bhsplines.regression.chunks import Block, Pass
-from bhsplines.regression.draws import Estimate
+from bhsplines.regression.draws import ALONE, Estimate, LeftOut
 from bhsplines.regression.mixture import log_mean_exp
 
 MIN_DRAWS = 100
@@ -29,7 +33,8 @@ class Loo:
     ----------
     pointwise
         For each row: `elpd`, the log predictive density of its response given the other rows; `p`, its
-        share of the effective parameters; and `pareto_k`, which is NaN where no smoothing was needed.
+        share of the effective parameters; and `pareto_k`, which is NaN where no smoothing was needed
+        and infinite where the other rows cannot predict this one.
     good_k
         The largest Pareto k at which a row's estimate is reliable, for this number of draws.
     """
@@ -89,12 +94,41 @@ class Loo:
 
 def leave_one_out(fit: Estimate, ess: float) -> Loo:
     """Score every fitted row, a chunk at a time. `ess` is typical of the draws."""
-    from arviz_stats.base import array_stats
-
     count = fit.draws.count
     if count < MIN_DRAWS:
         raise InputError(f"loo() needs at least {MIN_DRAWS} draws, and the fit has {count}. Raise `draws`.")
-    efficiency = min(1.0, ess / count)
+    score = _reweighted(fit, min(1.0, ess / count)) if fit.left_out is None else _refitted(fit.left_out)
+    table = pd.DataFrame(Pass.over(fit, None, PARTS).map(score, 3), fit.data.index, ["elpd", "p", "pareto_k"])
+    return Loo(table, min(1 - 1 / math.log10(count), 0.7))
+
+
+def _refitted(left_out: LeftOut) -> Callable[[Block], np.ndarray]:
+    """Move each row's draws to where a fit without it would have them."""
+
+    def score(block: Block) -> np.ndarray:
+        rows = slice(block.start, block.start + len(block.y))
+        leverage = np.minimum(left_out.leverage[rows], ALONE)[:, None]
+        centre, typical = block.mean.mean(1, keepdims=True), block.scale.mean(1, keepdims=True)
+        shrink, odds = np.exp(-left_out.pull[rows, None]), leverage / (1 - leverage)
+        spread = block.mean - centre
+        sd = np.sqrt(np.mean(spread**2, axis=1, keepdims=True))
+        # The sandwich holds the row's own squared residual, so the model's variance stands in for it.
+        stretch = np.divide(
+            typical * shrink * np.sqrt(odds), sd, np.ones_like(sd), where=(sd > 0) & (odds > 1e-9)
+        )
+        mean = centre - odds * (block.y[:, None] - centre) + stretch * spread
+        held_out = block._replace(mean=mean, sigma=block.sigma * shrink)
+        elpd = log_mean_exp(held_out.log_likelihood()) - left_out.optimism[rows]
+        k = np.where(leverage[:, 0] < ALONE, np.nan, np.inf)
+        return np.column_stack([elpd, log_mean_exp(block.log_likelihood()) - elpd, k])
+
+    return score
+
+
+def _reweighted(fit: Estimate, efficiency: float) -> Callable[[Block], np.ndarray]:
+    from arviz_stats.base import array_stats
+
+    count = fit.draws.count
     threshold = -np.inf if len(fit.data) <= ALWAYS_SMOOTH_ROWS else math.log(_EVEN)
 
     def score(block: Block) -> np.ndarray:
@@ -113,8 +147,7 @@ def leave_one_out(fit: Estimate, ess: float) -> Loo:
                 k[row] = np.inf
         return np.column_stack([elpd, log_mean_exp(values) - elpd, k])
 
-    table = pd.DataFrame(Pass.over(fit, None, PARTS).map(score, 3), fit.data.index, ["elpd", "p", "pareto_k"])
-    return Loo(table, min(1 - 1 / math.log10(count), 0.7))
+    return score
 
 
 def _error_of_sum(values: np.ndarray) -> float:

@@ -14,6 +14,7 @@ from bhsplines.regression.mode_fit import RegressionMode
 from bhsplines.regression.notes import gather_notes
 from bhsplines.regression.options import Options
 from bhsplines.regression.problem import Problem
+from bhsplines.regression.robust.stages import with_mean_searched
 from bhsplines.regression.smooths import PriorChoice
 from bhsplines.runtime.arrays import Array
 from bhsplines.runtime.backend import Backend, to_numpy
@@ -57,7 +58,7 @@ def posterior_mode(
     options = Options(sigma, prior, mean_prior, beta_prior, bounds, errors, weights, missing)
     problem, arrays = Problem.learn(formula, data, options, read)
     backend = Backend.default()
-    framed = joint.frame(problem, backend)
+    framed = joint.frame(with_mean_searched(problem), backend)
     draw, slope = to_numpy(backend.call(_climb, framed.target, framed.best_level))
     if not slope < MAX_SLOPE:
         warn(

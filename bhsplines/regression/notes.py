@@ -1,27 +1,40 @@
 """What the user should know about how a prior's limits met the data."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from bhsplines.errors import DataWarning, warn
 from bhsplines.inputs import Arrays
 from bhsplines.priors import Dirichlet, LogSpline
 from bhsplines.regression.caps import cap_notes
-from bhsplines.regression.draws import RegressionDraws
+from bhsplines.regression.checks.findings import set_aside
+from bhsplines.regression.checks.least_squares import disagreement, least_squares
+from bhsplines.regression.draws import Estimate, RegressionDraws
 from bhsplines.regression.problem import Problem
+from bhsplines.regression.residuals import Fitted
 
 ROWS, DRAWS = 500, 100  # looked at, evenly through the data and the chains
 NEAR = 0.1  # sigma within this fraction of a bound presses against it
 MISFIT_ERRORS = 4.0
 
 
-def gather_notes(problem: Problem, arrays: Arrays, draws: RegressionDraws) -> tuple[str, ...]:
-    """Dropped rows and caps that bind; and, with a warning, given bounds that the data press against."""
+def gather_notes(
+    problem: Problem, arrays: Arrays, draws: RegressionDraws, cautions: Sequence[str] = ()
+) -> tuple[str, ...]:
+    """Dropped rows and caps that bind; with a warning, `cautions` and bounds that are pressed against."""
     notes = [f"{arrays.dropped:,} rows with missing values were dropped."] if arrays.dropped else []
     notes += cap_notes(problem.smooths, draws.mean.curves + draws.eta.curves)
-    pressed = _sigma_notes(problem, arrays, draws) + _beta_notes(problem, draws)
+    pressed = [*cautions, *_sigma_notes(problem, arrays, draws), *_beta_notes(problem, draws)]
     for note in pressed:
         warn(note, DataWarning)
     return (*notes, *pressed)
+
+
+def cautions(fit: Estimate, arrays: Arrays) -> list[str]:
+    """The findings that must reach a user who never prints the fit."""
+    found = set_aside(fit), disagreement(least_squares(fit, Fitted.of(fit, arrays)).table)
+    return [text for text in found if text]
 
 
 def _sigma_notes(problem: Problem, arrays: Arrays, draws: RegressionDraws) -> list[str]:

@@ -19,7 +19,8 @@ from bhsplines.regression.caps import grow_all
 from bhsplines.regression.draws import RegressionDraws
 from bhsplines.regression.options import Options
 from bhsplines.regression.smooths import SmoothTerm, check_bounds, shrunk_terms, smooth_terms
-from bhsplines.regression.standardise import INTERCEPT_SD, Units, peak_sigma, resolution
+from bhsplines.regression.standardise import INTERCEPT_SD, Units, peak_sigma
+from bhsplines.regression.ties import Ties
 from bhsplines.results.curve import Predictor
 from bhsplines.samplers.whitened import Draw
 
@@ -36,7 +37,8 @@ class Problem:
     noise: NoiseSummary
     errors: str  # the law of the likelihood
     mean_terms: int
-    heap: int  # how many rows share the commonest response
+    ties: Ties
+    mean_log_scale: tuple[float, ...] = ()  # where the joint pilot starts the mean's terms, if that is known
 
     @classmethod
     def learn(
@@ -72,22 +74,27 @@ class Problem:
             features=tuple(smooth.x for smooth in smooths),
             by=tuple(smooth.by for smooth in smooths),
         )
-        floor, heap = resolution(arrays.y, units.residual_sd)
+        ties = Ties.of(arrays.y, units.residual_sd)
         noise = NoiseSummary(
             unit=units.sigma,
-            floor=floor,
+            floor=ties.floor,
             peak=lambda: peak_sigma(weight * y**2, [x for smooth in of_sigma for x in smooth.x]),
         )
         _check_one_link(design, of_sigma, noise)
         errors = options.errors if options.errors in JOINT_LAWS else "normal"
         linear_prior = units.linear_prior(options.beta_prior, n, JOINT_LAWS[errors].prior)
-        return cls(design, units, rows, smooths, linear_prior, noise, errors, len(of_mean), heap)
+        return cls(design, units, rows, smooths, linear_prior, noise, errors, len(of_mean), ties)
 
     @property
     def sigma_prior(self) -> Prior:
         """The prior that sets sigma's link."""
         own = [smooth.prior for smooth in self.smooths[self.mean_terms :] if not smooth.columns]
         return own[-1] if own else AdaptiveSpline()
+
+    @property
+    def size(self) -> int:
+        """The padded number of parameters."""
+        return len(self.linear_prior.target) + sum(term.size for term in self.model.terms)
 
     @property
     def is_log_linear(self) -> bool:

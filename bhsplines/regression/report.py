@@ -15,22 +15,26 @@ MAX_COEFFICIENTS = 24
 MAX_TERMS = 12
 
 
-def paragraphs(fit: Estimate, summary: pd.DataFrame, check: Check, notes: tuple[str, ...]) -> list[str]:
+def paragraphs(fit: Estimate, summary: pd.DataFrame, check: Check) -> list[str]:
     """The model, its mean, its sigma and the checks."""
-    findings = [text for text in check.findings if text not in notes]
-    title = "Other checks" if len(findings) < len(check.findings) else "Checks"
-    table = format_summary(summary.head(MAX_COEFFICIENTS)) if fit.design.mean.names else ""
-    parts = (_model(fit), table, _mean(fit, check), _sigma(fit, check), bullets(title, findings))
+    table = format_summary(summary) if fit.design.mean.names else ""
+    parts = (_model(fit), table, _mean(fit, check), _sigma(fit, check), bullets("Checks", check.findings))
     return [text for text in parts if text]
 
 
 def _model(fit: Estimate) -> str:
     design, (chains, draws) = fit.design, fit.draws.mean.linear.shape[:2]
-    errors = fit.draws.law.describe()
+    law = fit.draws.law.describe()
+    errors, learnt = (
+        (law, "")
+        if fit.left_out is None
+        else ("robust to the errors' law", f"\nLearnt for predictions: {law}")
+    )
     weights = "" if design.weights is None else f", weights {design.weights}"
     return (
         f"{design.formula}, sigma ~ {design.sigma.text}\n"
         f"{len(fit.data):,} rows, {errors}{weights}; {chains} chain{'s' * (chains > 1)} of {draws:,} draws"
+        f"{learnt}"
     )
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bhsplines.inputs import SideData
+from bhsplines.inputs import Arrays, SideData
 from bhsplines.inputs.design import PARTS
 from bhsplines.likelihoods.laws import ErrorLaw
 from bhsplines.regression.draws import Estimate
@@ -23,21 +23,28 @@ class Fitted:
     eta_parts: list[np.ndarray]
     sigma: np.ndarray
     law: ErrorLaw  # at the posterior median
+    is_robust: bool
+    is_wild: np.ndarray  # which rows the fit set aside
 
     @classmethod
-    def of(cls, fit: Estimate) -> "Fitted":
-        y, weights, mean, sigma, *_ = fit.design.apply(fit.data, parts=PARTS)
+    def of(cls, fit: Estimate, arrays: Arrays | None = None) -> "Fitted":
+        """`arrays` are those of the fit's rows, if they are at hand."""
+        y, weights, mean, sigma, *_ = arrays or fit.design.apply(fit.data, parts=PARTS)
         assert y is not None and mean is not None and sigma is not None
         draws, weights = fit.draws, np.ones(len(y)) if weights is None else weights
         eta, law = draws.eta.averages(sigma), draws.law.map(np.median)
-        return cls(
-            y, weights, mean, sigma, draws.mean.averages(mean), eta, draws.to_sigma(np.sum(eta, 0)), law
-        )
+        is_wild = np.zeros(len(y), bool) if fit.left_out is None else fit.left_out.is_wild
+        parts, fitted_sigma = draws.mean.averages(mean), draws.to_sigma(np.sum(eta, 0))
+        return cls(y, weights, mean, sigma, parts, eta, fitted_sigma, law, fit.left_out is not None, is_wild)
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return np.sum(self.mean_parts, axis=0)
 
     @cached_property
     def residual(self) -> np.ndarray:
         """y - mean."""
-        return self.y - sum(self.mean_parts)
+        return self.y - self.mean
 
     @cached_property
     def scale(self) -> np.ndarray:
@@ -51,3 +58,8 @@ class Fitted:
     @cached_property
     def quantile_residual(self) -> np.ndarray:
         return self.law.normal_score(self.standardised)
+
+    @property
+    def normal_residual(self) -> np.ndarray:
+        """Standard normal under the law that was assumed; for a robust fit, before any law is learnt."""
+        return self.standardised if self.is_robust else self.quantile_residual

@@ -81,25 +81,6 @@ class Units:
         return LinearPrior(full, np.concatenate([target, centres / sds]), box)
 
 
-def resolution(y: np.ndarray, residual_sd: float) -> tuple[float, int]:
-    """The smallest sigma that the responses can resolve, over `residual_sd`; and the most rows that tie.
-
-    Where the mean can fit tied responses exactly, the likelihood grows without bound as sigma
-    shrinks. Rounded values stand for an interval as wide as the rounding. So does a heap at one
-    value, such as zero, for the room that its rows would take if spread like their neighbours.
-    The answer is half the sd of a uniform law of that width.
-    """
-    values, counts = np.unique(y, return_counts=True)
-    width, most = 0.0, counts.max()
-    if most > 1:
-        width = np.diff(values).min()
-    if most > 2:
-        distances = np.abs(y - values[counts.argmax()])
-        rank = min(2 * most, len(y)) - 1
-        width = max(width, min(np.partition(distances, rank)[rank], 2 * residual_sd * most / len(y)))
-    return float(np.clip(width / math.sqrt(48) / residual_sd, 1e-7, 0.1)), int(most)
-
-
 def pilot_starts(rows: Points) -> list[np.ndarray]:
     """Least squares, and also least squares without the rows of high leverage where that is far from it.
 

@@ -14,7 +14,7 @@ from bhsplines import checks
 from bhsplines.results import storage
 from bhsplines.results.curve import Curve
 from bhsplines.results.output import PathLike, printable
-from bhsplines.samplers.convergence import Convergence
+from bhsplines.samplers.convergence import Attempt, Convergence
 from bhsplines.samplers.diagnostics import diagnose
 
 if TYPE_CHECKING:
@@ -56,12 +56,22 @@ class Fit(ABC):
 
     @property
     def converged(self) -> bool:
-        """Whether every monitored quantity met `target_ess` and R-hat <= 1.01."""
+        """Whether every quantity met `target_ess` and R-hat <= 1.01, and the checks of tails and weights."""
         return self.convergence.converged
 
     def diagnostics(self) -> pd.DataFrame:
-        """The bulk ESS and R-hat of every monitored quantity."""
+        """The bulk ESS, R-hat and tail ESS of every monitored quantity."""
         return self.convergence.table()
+
+    @property
+    def sampler(self) -> pd.DataFrame:
+        """What the sampler did: a row for each run of a kernel, in order.
+
+        The columns are the `block`, the `kernel`, its `acceptance` rate, its `draws` per chain, the
+        `proposals_per_draw`, and the `outcome`: "kept", or why the sampler started again.
+        """
+        table = pd.DataFrame(self.convergence.attempts, columns=Attempt._fields)
+        return table[["block", *table.columns.drop("block")]]
 
     @cached_property
     def posterior(self) -> "xarray.Dataset":
@@ -97,7 +107,7 @@ class Fit(ABC):
         return chain_plots.trace(self.posterior, names, **where)
 
     def to_arviz(self, log_likelihood: bool | None = None) -> Any:
-        """The fit as ArviZ takes it: `posterior` and, for a regression, `observed_data` and `log_likelihood`.
+        """The fit as ArviZ takes it: `posterior`, `sample_stats` and, for a regression, the rows' groups.
 
         By default the log-likelihood, which ArviZ needs for LOO, is included if it takes under 400 MB.
         The result is an `xarray.DataTree`, or an `InferenceData` where an ArviZ before 1.0 is installed.
@@ -115,17 +125,25 @@ class Fit(ABC):
         return None
 
     def _groups(self, log_likelihood: bool | None) -> "xarray.DataTree":
-        return storage.arviz_groups(self.posterior, self._observed(), log_likelihood)
+        return storage.arviz_groups(self.posterior, self.convergence.stats, self._observed(), log_likelihood)
+
+    def _table(self) -> pd.DataFrame:
+        """The table that the report shows."""
+        return self.summary()
+
+    def _other_notes(self) -> Sequence[str]:
+        """The notes that the report has not shown."""
+        return self.notes
 
     def _paragraphs(self) -> list[str]:
-        notes = [f"Note: {note}" for note in self.notes]
+        notes = [f"Note: {note}" for note in self._other_notes()]
         return [*self._report(), "\n".join([str(self.convergence), *notes])]
 
     def __repr__(self) -> str:
         return printable("\n\n".join(self._paragraphs()))
 
     def _repr_html_(self) -> str:
-        cells = _summary_cells(self.summary())
+        cells = _summary_cells(self._table())
         table, blocks = cells.to_string(), []
         for paragraph in self._paragraphs():
             for part in filter(None, paragraph.partition(table)):
@@ -162,6 +180,7 @@ def _summary_cells(summary: pd.DataFrame) -> pd.DataFrame:
             *estimates[1:],
             f"{values['ess']:.0f}",
             f"{values['r_hat']:.3f}",
+            *("" if np.isnan(other) else f"{other:.{digits}g}" for other in values.iloc[6:]),
         ]
 
     return pd.DataFrame(

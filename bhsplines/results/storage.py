@@ -41,20 +41,27 @@ def to_arviz(tree: "xarray.DataTree") -> Any:
 
 
 def arviz_groups(
-    posterior: "xarray.Dataset", observed: Observed | None, log_likelihood: bool | None
+    posterior: "xarray.Dataset",
+    stats: dict[str, np.ndarray],
+    observed: Observed | None,
+    log_likelihood: bool | None,
 ) -> "xarray.DataTree":
-    """The groups `posterior` and, for a regression, `observed_data` and `log_likelihood`."""
+    """The groups `posterior`, `sample_stats` and, for a regression, `observed_data` and `log_likelihood`."""
     import xarray
 
     source = {"inference_library": "bhsplines", "inference_library_version": bhsplines.__version__}
     groups = {"posterior": posterior.assign_attrs(source)}
+    by_draw = {name: posterior[name] for name in ("chain", "draw")}
+    if stats:
+        groups["sample_stats"] = xarray.Dataset(
+            {name: (tuple(by_draw), a) for name, a in stats.items()}, by_draw
+        )
     if observed is not None:
         # The response is "y" whatever its column is called: netCDF allows only some names.
         y = observed.y
         rows = {"row": np.arange(len(y))}
         name = {"long_name": printable(observed.name)}
         groups["observed_data"] = xarray.Dataset({"y": ("row", y, name)}, rows)
-        by_draw = {name: posterior[name] for name in ("chain", "draw")}
         values = math.prod(map(len, by_draw.values())) * len(y)
         if log_likelihood is None and values > LOG_LIKELIHOOD_VALUES:
             warn(

@@ -72,7 +72,8 @@ class Convergence:
             tail_ess,
             min((part.weight_ess for part in parts if part.weight_ess is not None), default=None),
             tuple(one._replace(block=block) for block, part in blocks.items() for one in part.attempts),
-            {f"{block}_{name}": a for block, part in blocks.items() for name, a in part.stats.items()},
+            {f"{block}_{name}": a for block, part in blocks.items() for name, a in part.stats.items()}
+            | {"acceptance_rate": np.min([part.stats["acceptance_rate"] for part in parts], axis=0)},
         )
 
     def dropped(self, reason: str) -> list[Attempt]:

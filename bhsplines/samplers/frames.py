@@ -37,10 +37,16 @@ class Survey(NamedTuple):
 
 
 def find_frames(
-    model: Regression, points: Points, level: Array, start: Array | None = None
+    model: Regression,
+    points: Points,
+    level: Array,
+    start: Array | None = None,
+    log_scale: Array | None = None,
 ) -> tuple[Frames, Survey]:
     """Fit a pilot at `level`, expand the likelihood about it, and solve that problem at every level."""
-    pilot = fit_pilot(model, points, level, jnp.zeros(len(points.mean_linear)) if start is None else start)
+    pilot = fit_pilot(
+        model, points, level, jnp.zeros(len(points.mean_linear)) if start is None else start, log_scale
+    )
     parameters = pilot.parameters
     coefficients = model.coefficients(parameters)
     predictors = model.predictors(coefficients, points)

@@ -10,7 +10,7 @@ from jax.scipy.linalg import block_diag
 
 from bhsplines.likelihoods import Parameters, Points, Regression
 from bhsplines.likelihoods.points import join_chunks, sum_chunks
-from bhsplines.runtime.arrays import Array
+from bhsplines.runtime.arrays import Array, namespace
 from bhsplines.samplers import expansion as ex
 from bhsplines.samplers.linalg import inverse_cholesky
 
@@ -68,11 +68,19 @@ def prior_precision(model: Regression, parameters: Parameters) -> Array:
     return block_diag(model.linear_prior.curvature(parameters.linear), *smooth)
 
 
-def fit_pilot(model: Regression, points: Points, level: Array, start: Array) -> Pilot:
+def typical_scales(model: Regression) -> Array:
+    scales = [term.scale.typical_log_scale() if term.scale else 0.0 for term in model.terms]
+    return namespace(*scales).array(scales, float)
+
+
+def fit_pilot(
+    model: Regression, points: Points, level: Array, start: Array, log_scale: Array | None = None
+) -> Pilot:
     """Damped Newton steps on the coefficients, with fixed-point updates of the scales and spreads.
 
     `start` is the mean's linear parameters. Unless it is zero, the mean is held there until sigma
     has settled, so that the rows it fits badly lose their weight before they can pull it away.
+    The scales start at `log_scale`, or at their priors' typical values.
     """
     order, members = ex.side_order(model, points), membership(model)
     of_mean = order < len(start) + members[: model.mean_terms].sum()
@@ -122,7 +130,7 @@ def fit_pilot(model: Regression, points: Points, level: Array, start: Array) -> 
 
     first = _Iterate(
         x=model.linear_prior.near_box(jnp.zeros(len(order)).at[: len(start)].set(start), 0.0),
-        log_scale=jnp.array([t.scale.typical_log_scale() if t.scale else 0.0 for t in model.terms], float),
+        log_scale=typical_scales(model) if log_scale is None else log_scale,
         spread=ex.Spread(jnp.zeros_like(points.y), jnp.zeros_like(points.count)),
         is_held=jnp.any(start != 0),
     )

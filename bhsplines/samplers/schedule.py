@@ -28,6 +28,7 @@ TRIAL = 64  # draws that measure the acceptance rate of independent proposals
 INDEPENDENT_RATE = 0.3
 MORE_TRIES = 4  # times as many proposals for each draw, if a chain stuck
 POOR_ESS_PER_DRAW = (0.25, 0.1)  # for independent proposals, and for tuned moves
+TOLERANCE = 0.05  # on the range, over draws, of the error that a shortcut makes in the log-likelihood
 CAREFUL = Tuning(target_acceptance=0.92, turn=1.8)
 
 Monitor = Callable[[Any], Mapping[str, np.ndarray]]
@@ -89,6 +90,11 @@ class Sampled:
                 min(math.ceil(self.count * np.clip(1.2 * shortfall - 1, 0.5, 3.0)), limit - self.count)
             )
         return self
+
+    def keep_up_with(self, other: "Sampled") -> None:
+        """Take as many draws as another block needed."""
+        if other.count > self.count:
+            self.extend(other.count - self.count)
 
     def follow(self, earlier: Sequence[Attempt]) -> None:
         """Put these attempts before its own."""

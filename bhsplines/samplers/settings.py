@@ -36,7 +36,7 @@ class Sampling:
     def draw_range(self, parameters: int) -> tuple[int, int]:
         """The first and the largest number of draws per chain, for draws of this size."""
         first = self.draws or max(MIN_DRAWS, math.ceil(1.75 * self.target_ess / self.chains))
-        room = MAX_VALUES // (self.chains * parameters)
+        room = MAX_VALUES // (self.chains * max(parameters, 1))
         if first > room:
             raise InputError(
                 f"{self.chains:,} chains of {first:,} draws of {parameters:,} parameters are more than the "

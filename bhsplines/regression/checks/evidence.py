@@ -1,12 +1,12 @@
-"""Does sigma depend on each term? Rank score tests, which need no refit and no normal errors.
+"""Does sigma depend on each term? Score tests, which need no refit and no normal errors.
 
-The residuals are scaled by sigma without the term, and their sizes become Fligner and Killeen's
-scores. An F test then asks whether the term's columns explain the scores once the other terms'
+The residuals are scaled by sigma without the term, and their sizes become scores.
+An F test then asks whether the term's columns explain the scores once the other terms'
 columns have had their turn. A smooth's columns are its first few cosines, tried at three sizes.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +14,13 @@ import pandas as pd
 from scipy.special import fdtrc, ndtri
 
 from bhsplines.regression.checks.algebra import inverse_root
-from bhsplines.regression.checks.influence import ALONE
 from bhsplines.regression.draws import Estimate
 from bhsplines.regression.residuals import Fitted
+from bhsplines.regression.robust.squares import square_bound
 
 MAX_ROWS = 200_000  # beyond which a fixed random sample is tested
 _MAX_CELLS = 30_000_000
+_OWN_MEAN = 0.1  # a leverage
 _SIZES = np.array([1, 3, 8])  # times (covariates + 1)
 
 
@@ -35,11 +36,11 @@ class _Term(NamedTuple):
     sizes: Sequence[int]  # how many of the first columns each test uses
 
 
-def heteroskedasticity(fit: Estimate, fitted: Fitted, leverage: np.ndarray) -> Evidence:
+def heteroskedasticity(fit: Estimate, fitted: Fitted, leverage: np.ndarray, shown: np.ndarray) -> Evidence:
     """Test each term of sigma given the others, all of them together, and what they leave."""
     side, data, draws, n = fit.design.sigma, fitted.sigma_data, fit.draws, len(fitted.y)
     width = len(side.names) + sum(_SIZES[-1] * (len(curve.maps) + 1) for curve in draws.eta.curves)
-    rows = np.flatnonzero(leverage < ALONE)  # the mean passes through the others, whatever sigma is
+    rows = np.flatnonzero(shown)
     if len(rows) > (most := min(MAX_ROWS, _MAX_CELLS // width)):
         rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
     room = max((len(rows) - len(side.names)) // (4 * max(len(side.smooths), 1)), 1)
@@ -51,13 +52,15 @@ def heteroskedasticity(fit: Estimate, fitted: Fitted, leverage: np.ndarray) -> E
     for curve, (x, by), part in zip(draws.eta.curves, data.smooths, fitted.eta_parts[1:], strict=True):
         columns, sizes = _cosines(curve.to_unit_cube(x[rows]), room)
         terms[curve.label] = _Term(part, columns if by is None else columns * by[rows, None], sizes)
-    rank_of_mean = pd.Series((fitted.y - fitted.residual)[rows]).rank(pct=True).to_numpy()
-    along_mean = _Term(np.zeros(n), *_cosines(rank_of_mean[:, None], min(room, 6)))
+    # Rounded, so that equal means tie. A mean that rests on a few rows rises with their own skewed errors.
+    mean = np.round((fitted.mean[rows] - fitted.mean[0]) / (np.ptp(fitted.mean) or 1.0), 9)
+    columns, sizes = _cosines(pd.Series(mean).rank(pct=True).to_numpy()[:, None], min(room, 6))
+    along_mean = _Term(np.zeros(n), columns * (leverage[rows, None] < _OWN_MEAN), sizes)
 
     blocks = [*terms.values(), along_mean]
     ends = np.cumsum([term.columns.shape[1] for term in blocks])
     spans = [np.arange(end - term.columns.shape[1], end) for term, end in zip(blocks, ends, strict=True)]
-    tester = _Tester(np.hstack([term.columns for term in blocks]))
+    tester = _Tester(np.hstack([term.columns for term in blocks]), _squares if fitted.is_robust else _ranks)
     eta = np.sum(fitted.eta_parts, 0)
     residual = (fitted.residual * np.sqrt(fitted.weights))[rows] / np.sqrt(1 - leverage[rows])
 
@@ -95,10 +98,22 @@ def _cosines(x: np.ndarray, most: int) -> tuple[np.ndarray, list[int]]:
     return columns, sizes
 
 
+def _ranks(residual: np.ndarray) -> np.ndarray:
+    """Fligner and Killeen's scores, for errors that have one shape."""
+    ranks = pd.Series(np.abs(residual - np.median(residual))).rank().to_numpy()
+    return ndtri(0.5 + ranks / (2 * len(ranks) + 2))
+
+
+def _squares(residual: np.ndarray) -> np.ndarray:
+    """Koenker's, bounded as in the fit. Ranks would also answer to a moved heap, or a change of shape."""
+    return np.minimum(residual**2, square_bound(residual**2, np.ones(len(residual))))
+
+
 class _Tester:
     """F tests between sets of columns, beside an intercept."""
 
-    def __init__(self, columns: np.ndarray) -> None:
+    def __init__(self, columns: np.ndarray, to_scores: Callable[[np.ndarray], np.ndarray]) -> None:
+        self.to_scores = to_scores
         if len(columns):
             columns -= columns[0].copy()  # so that a constant column becomes exactly zero
             columns -= columns.mean(0)
@@ -109,8 +124,7 @@ class _Tester:
         n = len(residual)
         if n < 3:
             return np.nan
-        ranks = pd.Series(np.abs(residual - np.median(residual))).rank().to_numpy()
-        scores = ndtri(0.5 + ranks / (2 * n + 2))
+        scores = self.to_scores(residual)
         scores -= scores.mean()
         products, total = scores @ self.columns, scores @ scores
 

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bhsplines.inputs import Design
 from bhsplines.inputs.names import listing
 from bhsplines.regression.checks.evidence import Evidence, heteroskedasticity
-from bhsplines.regression.checks.influence import ALONE, LARGE_SHIFT, influential_rows
-from bhsplines.regression.checks.least_squares import contrast
+from bhsplines.regression.checks.influence import influential_rows
+from bhsplines.regression.checks.least_squares import disagreement, least_squares
 from bhsplines.regression.checks.shape import error_shape
-from bhsplines.regression.draws import Estimate
+from bhsplines.regression.draws import ALONE, Estimate
 from bhsplines.regression.residuals import Fitted
+from bhsplines.regression.robust.squares import WILD
 from bhsplines.results.output import printable
 
 WIDTH = 100
@@ -41,11 +43,13 @@ class Check:
     tails
         The `expected` and `observed` shares of the rows beyond four limits, with binomial p-values.
     skew, kurtosis
-        Of the quantile residuals; 0 and 3 if the model is right.
+        Of the standardised residuals, before any learnt law; under Student-t errors, of the quantile
+        residuals. A normal law has 0 and 3.
     influential
-        Rows whose removal would `shift` a `coefficient` by more than one posterior sd, or that are an
-        `outlier`, with their quantile `residual` and `leverage`. Also rows of leverage above 0.99, and
-        those 20 times as `far` from the mean as nearly all others, whatever sigma is there.
+        The rows that a finding names, with their `residual` and `leverage`, and the largest `shift` of a
+        `coefficient` that their removal would cause. Each is `influential`, an `outlier`, `wild` and set
+        aside, a `lone` row of its category, of leverage above 0.99, or 20 times as `far` from the mean as
+        nearly all others, whatever sigma is there.
     sigma_range
         The smallest, median and largest sigma over the fitted rows.
     findings
@@ -66,12 +70,17 @@ class Check:
     @classmethod
     def of(cls, fit: Estimate, notes: Iterable[str]) -> "Check":
         fitted = Fitted.of(fit)
-        coefficients, leverage = contrast(fit, fitted)
-        evidence, shape = heteroskedasticity(fit, fitted, leverage), error_shape(fitted)
-        influential = influential_rows(fit, fitted, leverage)
+        contrast = least_squares(fit, fitted)
+        coefficients, leverage = contrast.table, contrast.leverage
+        shown = (leverage < ALONE) & ~fitted.is_wild  # the other rows show nothing of the errors
+        evidence, shape = (
+            heteroskedasticity(fit, fitted, leverage, shown),
+            error_shape(fitted, leverage, shown),
+        )
+        influential = influential_rows(fit, fitted, contrast)
         findings = (
-            *_about_the_mean(coefficients, student=not fitted.law.scale_is_sd),
-            *_about_sigma(evidence),
+            *filter(None, [set_aside(fit), disagreement(coefficients)]),
+            *_about_sigma(evidence, fit.design, fitted),
             *shape.findings,
             *_about_rows(influential),
             *(note for note in notes if "`max_level`" in note),  # a cap that binds
@@ -99,7 +108,10 @@ class Check:
         sections = [
             (f"Heteroskedasticity, each term given the others (all together {constant})", worded),
             ("The posterior beside least squares (gain = hc3 / sd)", self.coefficients),
-            (f"Quantile residuals: skew {self.skew:.2f}, kurtosis {self.kurtosis:.2f} (normal: 0, 3)", tails),
+            (
+                f"Residuals: skew {self.skew:.2f}, kurtosis {self.kurtosis:.2f} (normal: 0, 3)",
+                tails,
+            ),
             ("Influential rows (shift of a coefficient, in posterior sds)", self.influential.head(10)),
         ]
         tables = [
@@ -126,52 +138,62 @@ def strength(p: float) -> str:
     return "strong" if p < 1e-3 else "moderate" if p < 0.01 else "weak" if p < 0.05 else "none"
 
 
-def _about_the_mean(coefficients: pd.DataFrame, student: bool) -> list[str]:
-    flagged = coefficients[coefficients["disagrees"]]
-    if flagged.empty:
-        return []
-    shown = flagged.loc[flagged["z"].abs().nlargest(2 * _SHOWN).index]
-    pairs = [
-        f"{name} ({row['least_squares']:.3g} against {row['mean']:.3g})" for name, row in shown.iterrows()
-    ]
-    more = f" and {len(flagged) - len(shown)} more" * (len(flagged) > len(shown))
-    return [
-        f"Least squares disagrees with the posterior on {', '.join(pairs)}{more}. This suggests a wrong "
-        f"mean{', or skewed errors' * student}: try s() terms or interactions in it."
-    ]
+def set_aside(fit: Estimate) -> str:
+    """What to say of a robust fit's wild rows; empty if there are none."""
+    if fit.left_out is None or not fit.left_out.is_wild.any():
+        return ""
+    rows = listing(fit.data.index[fit.left_out.is_wild], _SHOWN)
+    return (
+        f"Wild rows, which were given no weight: {rows}. The square of each residual is over {WILD:g} times "
+        "all smaller ones together. Check their values. If they are right, transform y, or count them in "
+        'with errors="normal" and sigma="1".'
+    )
 
 
-def _about_sigma(evidence: Evidence) -> list[str]:
+def _about_sigma(evidence: Evidence, design: Design, fitted: Fitted) -> list[str]:
     if not evidence.left_over < _LEFT_OVER:
         return []
+    if lacking := [name for name in design.mean.columns if name not in design.sigma.columns]:
+        advice = f"Add {listing(lacking)} to `sigma`"
+    else:
+        advice = "Try s(), te() or by= terms in `sigma`"
+    transform = ", or fit log(y)" * bool(fitted.y.min() > 0 and "log" not in design.response)
+    holds = " The coefficients' intervals allow for this, but prediction limits do not." * fitted.is_robust
     return [
         "The spread changes with the mean in a way that sigma misses "
-        f"(p {format_p(evidence.left_over, '= ')}). "
-        "Add the mean's covariates to `sigma`, or transform y."
+        f"(p {format_p(evidence.left_over, '= ')}).{holds} {advice}{transform}."
     ]
 
 
 def _about_rows(influential: pd.DataFrame) -> list[str]:
-    findings = []
-    if len(moving := influential[influential["shift"].to_numpy() > LARGE_SHIFT]):
+    findings, rows = [], influential[~influential["wild"].to_numpy()]
+
+    def where(mask: pd.Series) -> pd.DataFrame:
+        return rows[mask.to_numpy()]
+
+    if len(moving := where(rows["influential"] & (rows["leverage"] <= ALONE))):
         findings.append(
             f"Influential rows: {listing(moving.index, _SHOWN)}. Leaving out the first moves "
-            f"{moving['coefficient'].iloc[0]} by {moving['shift'].iloc[0]:.1f} sd or more. Check them."
+            f"{moving['coefficient'].iloc[0]} by {moving['shift'].iloc[0]:.1f} sd. Check their values."
         )
-    if len(outliers := influential[influential["outlier"].to_numpy()]):
-        outliers = outliers.sort_values("residual", key=np.abs, ascending=False)
+    if len(outliers := where(rows["outlier"]).sort_values("residual", key=np.abs, ascending=False)):
         findings.append(
             f"The most outlying rows: {listing(outliers.index[:_SHOWN])}, with residuals up to "
             f"{abs(outliers['residual'].iloc[0]):.1f}. Check their values."
         )
-    if len(alone := influential.index[influential["leverage"] > ALONE]):
+    if len(lone := where(rows["lone"])):
         findings.append(
-            f"Rows that alone decide a part of the mean: {listing(alone, _SHOWN)}. Look for a wrong "
-            "covariate there, or a category of one row."
+            f"Categories of one row ({len(lone):,}): rows {listing(lone.index, _SHOWN)}. They tell nothing "
+            "of the other coefficients or of sigma. To learn their own effects, merge them with others."
         )
-    if len(hidden := influential.index[influential["far"] & ~influential["outlier"]]):
+    if len(alone := where((rows["leverage"] > ALONE) & ~rows["lone"])):
         findings.append(
-            f"Rows far from the mean, which sigma grows to cover: {listing(hidden, _SHOWN)}. "
+            f"Rows that alone decide a part of the mean: {listing(alone.index, _SHOWN)}. Look for a wrong "
+            "covariate there."
+        )
+    if len(hidden := where(rows["far"] & ~rows["outlier"])):
+        findings.append(
+            f"Rows far from the mean, which sigma grows to cover: {listing(hidden.index, _SHOWN)}. "
             "Check their values."
         )
     return findings

@@ -1,52 +1,82 @@
-"""Rows that move the coefficients, or that the model finds very unlikely."""
+"""Rows that move the coefficients, or that stand apart from the others."""
+
+import math
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri, softmax
+from scipy.special import ndtri
 
-from bhsplines.inputs.design import PARTS
-from bhsplines.regression.chunks import Block, Pass
-from bhsplines.regression.draws import Estimate
+from bhsplines.inputs import Side
+from bhsplines.regression.checks.least_squares import Contrast
+from bhsplines.regression.checks.shape import moments
+from bhsplines.regression.draws import ALONE, Estimate
 from bhsplines.regression.residuals import Fitted
 
 LARGE_SHIFT = 1.0  # in posterior sds
-ALONE = 0.99  # the leverage above which the mean passes through a row, whatever its response
+# A robust sd includes the row's own part, so the shift is measured in sds without the row. Long tails
+# often give one of those, and seldom this many.
+LARGE_ROBUST_SHIFT = 2.5
+FALSE_ALARMS = 0.005  # of an outlier, for all rows together
 _FAR = 20
-_CANDIDATES = 30  # by each of four measures
-_MAX_DRAWS = 10_000
+_TAIL_ROWS = 25  # that show how the largest residuals are spaced
+_MOST_OUTLIERS = 5
 
 
-def influential_rows(fit: Estimate, fitted: Fitted, leverage: np.ndarray) -> pd.DataFrame:
-    """The rows whose removal shifts a coefficient by `LARGE_SHIFT`, or that are outliers at 1% for all rows.
-
-    The shift comes from reweighting the draws, which understates shifts beyond about two sds. It misses
-    a row that the fit bends to, so those of leverage above `ALONE` and those that are `far` are added.
-    """
-    residual, spare = fitted.quantile_residual, np.maximum(1 - leverage, 1e-3)
+def influential_rows(fit: Estimate, fitted: Fitted, contrast: Contrast) -> pd.DataFrame:
+    """The rows whose removal shifts a coefficient far, that are outliers, or that the fit bends to."""
+    residual, leverage, shift = fitted.normal_residual, contrast.leverage, contrast.shift
     distance = np.abs(fitted.residual) * np.sqrt(fitted.weights)
     far = distance > _FAR * np.quantile(distance, 1 - max(0.01, min(4 / len(distance), 0.2)))
-    measures = (np.abs(residual), leverage, residual**2 * leverage / spare**2, distance)
-    count = min(_CANDIDATES, len(residual))
-    rows = np.unique([np.argpartition(-measure, count - 1)[:count] for measure in measures])
+    if fitted.is_robust:
+        shift = shift / np.sqrt(np.maximum(1 - shift**2, 0.01))
+        outlier, is_large = (
+            fitted.is_wild | _apart(residual, (leverage < ALONE) & ~fitted.is_wild),
+            shift > LARGE_ROBUST_SHIFT,
+        )
+    else:
+        outlier, is_large = np.abs(residual) > -ndtri(FALSE_ALARMS / len(residual)), shift > LARGE_SHIFT
+    rows = np.flatnonzero(is_large | (leverage > ALONE) | outlier | far)
+    columns = {
+        "residual": residual[rows],
+        "leverage": leverage[rows],
+        "shift": shift[rows],
+        "coefficient": np.array([*fit.design.mean.names, ""])[contrast.coefficient[rows]],
+        "outlier": outlier[rows],
+        "far": far[rows],
+        "influential": is_large[rows],
+        "wild": fitted.is_wild[rows],
+        "lone": _is_lone(fit.design.mean, fitted.mean_data.linear)[rows],
+    }
+    return pd.DataFrame(columns, fit.data.index[rows]).sort_values("shift", ascending=False)
 
-    draws = fit.draws.thinned(_MAX_DRAWS)
-    candidates = Pass(fit.design, draws, fit.data.iloc[rows], PARTS)
-    weights = softmax(-candidates.map(Block.log_likelihood, draws.count), axis=1)
-    weights = np.minimum(weights, draws.count**-0.5)  # truncated importance sampling (Ionides, 2008)
-    beta = draws.mean.linear[0]
-    spread = np.where(beta.std(0) > 0, beta.std(0), np.inf)
-    shifts = np.abs(weights @ (beta - beta.mean(0))) / weights.sum(1, keepdims=True) / spread
-    shifts = np.column_stack([shifts, np.zeros(len(rows))])  # for a mean without linear terms
-    table = pd.DataFrame(
-        {
-            "residual": residual[rows],
-            "leverage": leverage[rows],
-            "shift": shifts.max(1),
-            "coefficient": np.array([*fit.design.mean.names, ""])[shifts.argmax(1)],
-            "outlier": np.abs(residual[rows]) > -ndtri(0.005 / len(residual)),
-            "far": far[rows],
-        },
-        fit.data.index[rows],
+
+def _is_lone(side: Side, linear: np.ndarray) -> np.ndarray:
+    """Which rows are a category of their own."""
+    return np.any(
+        [sizes == 1 for sizes in side.category_sizes(linear).values()] or [linear[:, :0].any(1)], axis=0
     )
-    flagged = (table["shift"] > LARGE_SHIFT) | (table["leverage"] > ALONE) | table["outlier"] | table["far"]
-    return table[flagged.to_numpy()].sort_values("shift", ascending=False)
+
+
+def _apart(residual: np.ndarray, shown: np.ndarray) -> np.ndarray:
+    """Which of the largest residuals a gap sets apart, that is too wide for the spacing of the next ones.
+
+    The spacings of a power law's largest values are exponential on the log scale (Renyi, 1953). Where the
+    other residuals look normal, the tail need only be granted to be exponential itself.
+    """
+    sizes, found = np.abs(residual) * shown, np.zeros(len(residual), bool)
+    n = int(np.count_nonzero(sizes))
+    if (count := min(_MOST_OUTLIERS + _TAIL_ROWS + 1, n // 3)) < _MOST_OUTLIERS + 3:
+        return found
+    top = np.argpartition(-sizes, count)[:count]
+    top = top[np.argsort(-sizes[top])]
+    beyond = min(int(np.sum(sizes[top] > -ndtri(FALSE_ALARMS / n))), _MOST_OUTLIERS)
+    skew, kurtosis = moments(np.delete(residual, [*top[:beyond], *np.flatnonzero(~shown)]))
+    looks_normal = skew**2 * n / 6 + max(kurtosis - 3, 0) ** 2 * n / 24 < 4
+    spacings = -np.diff(sizes[top] if looks_normal else np.log(sizes[top])) * np.arange(1, count)
+    for rank in range(beyond):
+        rest = spacings[rank + 1 :]
+        if rest.sum() > 0 and -len(rest) * math.log1p(spacings[rank] / rest.sum()) < math.log(
+            FALSE_ALARMS / 2**rank
+        ):
+            found[top[: rank + 1]] = True
+    return found

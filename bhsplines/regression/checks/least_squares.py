@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from bhsplines.inputs import whiten
+from bhsplines.inputs import Side, whiten
 from bhsplines.regression.checks.algebra import inverse_root
 from bhsplines.regression.draws import Estimate
 from bhsplines.regression.residuals import Fitted
@@ -19,12 +19,16 @@ from bhsplines.regression.residuals import Fitted
 FALSE_ALARMS = 0.01  # for all the coefficients together
 _SUSPECT = 0.1  # for each one, once the mean is in doubt
 _NEGLIGIBLE = 0.2  # in posterior sds: covers Monte Carlo error, and sigma's being estimated
+_SMALL_CATEGORY = 30  # rows; in fewer, one row is bound to move the category's coefficient
+_SHOWN = 6
 _CHUNK_CELLS = 500_000
 
 
 class Contrast(NamedTuple):
     table: pd.DataFrame
     leverage: np.ndarray  # of each row, with the fitted sigma as weights
+    shift: np.ndarray  # the most that leaving each row out would move a coefficient, in posterior sds
+    coefficient: np.ndarray  # which one
 
 
 class _Columns:
@@ -55,13 +59,13 @@ class _Columns:
             yield rows, np.vstack(parts)
 
 
-def contrast(fit: Estimate, fitted: Fitted) -> Contrast:
+def least_squares(fit: Estimate, fitted: Fitted) -> Contrast:
     """Compare each linear coefficient of the mean with least squares under the fit's own `weights`."""
     columns, beta = _Columns(fit, fitted), fit.draws.mean.linear
     mean, sd, p = beta.mean((0, 1)), beta.std((0, 1), ddof=1), beta.shape[2]
     # The posterior mean acts as weighted least squares on these working residuals, with these weights.
     of_residual, of_weight = fitted.law.working(fitted.standardised)
-    working, precision = fitted.residual * of_residual, fitted.scale**-2 * of_weight
+    working, precision = fitted.residual * of_residual, fitted.scale**-2 * of_weight * ~fitted.is_wild
     weights, target = fitted.weights, fitted.y - fitted.mean_parts[0]
 
     grams, products = np.zeros((2, columns.width, columns.width)), np.zeros((2, columns.width))
@@ -74,19 +78,22 @@ def contrast(fit: Estimate, fitted: Fitted) -> Contrast:
     to_beta = [columns.whitening @ root[:p] for root in roots]
 
     hc3, gap_variance, leverage = np.zeros(p), np.zeros(p), np.empty(len(target))
+    per_sd = _is_shared(fit.design.mean, fitted.mean_data.linear) / np.where(sd > 0, sd, np.inf)
+    moved, which = np.zeros(len(target)), np.full(len(target), p)
     for rows, z in columns:
         plain, efficient = (root.T @ z for root in roots)
         leverage[rows] = precision[rows] * (efficient**2).sum(0)
         pull, efficient_pull = to_beta[0] @ plain * weights[rows], to_beta[1] @ efficient * precision[rows]
         residual, spare = target[rows] - solutions[0] @ plain, 1 - weights[rows] * (plain**2).sum(0)
-        hc3 += pull**2 @ _held_out(residual, spare, fitted.scale[rows]) ** 2
+        plain_errors = pull * _held_out(residual, spare, fitted.scale[rows])
+        hc3 += np.einsum("ij,ij->i", plain_errors, plain_errors)
+        left = _held_out(working[rows] - solutions[1] @ efficient, 1 - leverage[rows], fitted.scale[rows])
         # Both estimators' errors are sums over the same rows, so their difference is one too.
-        shift = solutions[1] @ efficient
-        own, its_working = (
-            _held_out(values[rows] - shift, 1 - leverage[rows], fitted.scale[rows])
-            for values in (fitted.residual, working)
-        )
-        gap_variance += ((pull * own - efficient_pull * its_working) ** 2).sum(1)
+        errors = efficient_pull * left
+        gap_variance += np.sum((plain_errors - errors) ** 2, axis=1)
+        if per_sd.any():
+            shifts = np.abs(errors) * per_sd[:, None]
+            moved[rows], which[rows] = shifts.max(0), shifts.argmax(0)
     # A prior, or a smooth's shrinkage, moves the posterior by about the variance that it removes.
     gap_variance += np.maximum((to_beta[1] ** 2).sum(1) - sd**2, 0) + (_NEGLIGIBLE * sd) ** 2
 
@@ -98,10 +105,46 @@ def contrast(fit: Estimate, fitted: Fitted) -> Contrast:
     error, z_score = np.where(unknown, np.nan, np.sqrt(hc3)), (estimate - mean) / np.sqrt(gap_variance)
     p_value = 2 * ndtr(-np.abs(z_score))
     # One clear disagreement opens the case; then each coefficient is judged alone.
-    disagrees = (p_value < _SUSPECT) & (p_value * p < FALSE_ALARMS).any()
+    disagrees = (p_value < _SUSPECT) & (p_value < FALSE_ALARMS * _shares(fit.design.mean)).any()
     table = {"mean": mean, "sd": sd, "least_squares": estimate, "hc3": error, "gain": error / sd}
     index = pd.Index(fit.design.mean.names, name="coefficient")
-    return Contrast(pd.DataFrame(table | {"z": z_score, "disagrees": disagrees}, index), leverage.clip(0, 1))
+    return Contrast(
+        pd.DataFrame(table | {"z": z_score, "disagrees": disagrees}, index), leverage.clip(0, 1), moved, which
+    )
+
+
+def disagreement(table: pd.DataFrame) -> str:
+    """What to say of the coefficients on which least squares clearly disagrees; empty if there are none."""
+    flagged = table[table["disagrees"]]
+    if flagged.empty:
+        return ""
+    shown = flagged.loc[flagged["z"].abs().nlargest(_SHOWN).index]
+    pairs = [
+        f"{name} ({row['least_squares']:.3g} against {row['mean']:.3g})" for name, row in shown.iterrows()
+    ]
+    more = f" and {len(flagged) - len(shown)} more" * (len(flagged) > len(shown))
+    return (
+        f"Least squares disagrees with the posterior on {', '.join(pairs)}{more}. So the effects differ "
+        "between rows of small and large sigma, which suggests a wrong mean: try s() terms or interactions "
+        'in it. For the effects of least squares, use sigma="1" with the default errors and beta_prior.'
+    )
+
+
+def _shares(side: Side) -> np.ndarray:
+    """Each term has an equal share of the false alarms, so that a factor's columns do not hide the rest."""
+    shares = np.ones(len(side.names))
+    for positions in side.terms.values():
+        shares[list(positions)] = 1 / max(len(positions), 1)
+    return shares / max(shares.sum(), 1)
+
+
+def _is_shared(side: Side, linear: np.ndarray) -> np.ndarray:
+    """Which coefficients do not rest on a small category."""
+    is_shared = np.ones(len(side.names), bool)
+    for name, sizes in side.category_sizes(linear).items():
+        if sizes.min() < _SMALL_CATEGORY:
+            is_shared[[*side.terms[name], *[0] * side.intercept]] = False
+    return is_shared
 
 
 def _held_out(residual: np.ndarray, spare: np.ndarray, scale: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The shape of the quantile residuals, which are standard normal if the model is right."""
+"""The shape of the residuals, and whether the prediction limits hold their shares of the rows."""
 
 import math
 from typing import NamedTuple
@@ -15,6 +15,8 @@ _TAIL_FACTOR = 1.5
 _SKEW = 0.3
 _EXCESS_KURTOSIS = 0.7
 _HEAP = 0.1
+_LIMITS = (0.005, 0.025, 0.975, 0.995)
+_USE_DEFAULT = 'errors="robust" allows for that'
 
 
 class Shape(NamedTuple):
@@ -24,61 +26,86 @@ class Shape(NamedTuple):
     findings: list[str]
 
 
-def error_shape(fitted: Fitted) -> Shape:
-    """Coverage in each tail, skew and kurtosis, and what to try where they are off."""
-    z, n = fitted.quantile_residual, len(fitted.y)
-    tails, unit = _tails(z), _standardised(z)
-    square = unit * unit
-    skew, kurtosis = float(square @ unit / n), float(square @ square / n)
+def error_shape(fitted: Fitted, leverage: np.ndarray, shown: np.ndarray) -> Shape:
+    """Coverage in each tail, skew and kurtosis of the `shown` rows, and what to try where they are off."""
+    values, counts = np.unique(fitted.y, return_counts=True)
+    findings, z = _heap(values, counts, fitted.is_robust), fitted.quantile_residual[shown]
+    skew, kurtosis = moments(fitted.normal_residual[shown])
+    if not fitted.is_robust:  # a learnt law has whatever shape the residuals have
+        findings += _against_the_law(fitted, z, skew, kurtosis)
+    if not (findings and fitted.is_robust):  # a heap explains the limits too
+        # A rounded response stands for an interval, and a residual is smaller than its error.
+        half = np.diff(values).min() / 2 / fitted.scale if counts.max() > 1 else 0.0
+        ends = ((fitted.standardised + sign * half)[shown] / np.sqrt(1 - leverage[shown]) for sign in (-1, 1))
+        low, high = map(fitted.law.normal_score, ends)
+        findings += _limits(low, high, has_advice=bool(findings))
+    return Shape(_tails(z, z), skew, kurtosis, findings)
 
-    findings = _heap(fitted.y)
+
+def moments(values: np.ndarray) -> tuple[float, float]:
+    """The skew and the kurtosis."""
+    unit, n = _standardised(values), max(len(values), 1)
+    square = unit * unit
+    return float(square @ unit / n), float(square @ square / n)
+
+
+def _against_the_law(fitted: Fitted, z: np.ndarray, skew: float, kurtosis: float) -> list[str]:
+    findings, n = [], max(len(z), 1)
     if kurtosis - 3 > max(_EXCESS_KURTOSIS, 4.5 * math.sqrt(24 / n)):
-        remedy = 'Try errors="student"' if fitted.law.scale_is_sd else "Look for wrong values, or transform y"
-        findings.append(f"Heavy tails: the residuals' kurtosis is {kurtosis:.3g}, against 3. {remedy}.")
+        remedy = 'so does errors="student"' if fitted.law.scale_is_sd else "or look for wrong values"
+        findings.append(
+            f"Heavy tails: the residuals' kurtosis is {kurtosis:.3g}, against 3. {_USE_DEFAULT}; {remedy}."
+        )
     elif 3 - kurtosis > max(_EXCESS_KURTOSIS, 2.5 * math.sqrt(24 / n)):
         findings.append(
-            f"Light tails: the residuals' kurtosis is {kurtosis:.3g}, against 3. Look for a missing "
-            "category in the mean, or bounds on y."
+            f"Light tails: the residuals' kurtosis is {kurtosis:.3g}, against 3. {_USE_DEFAULT}; or look for "
+            "a missing category in the mean."
         )
     # Clipped, and scaled by its own error, so that a few outliers do not pass for skew.
-    clipped = _standardised(unit.clip(-3, 3))
+    clipped = _standardised(_standardised(z).clip(-3, 3))
     cubic = clipped * (clipped**2 - 3)
     if abs(skew) > _SKEW and np.sign(skew) * cubic.mean() * math.sqrt(n) > -ndtri(_CHANCE / 2) * cubic.std():
-        remedy = "log(y) or sqrt(y)" if skew > 0 and fitted.y.min() > 0 else "a transform of y"
-        findings.append(
-            f"The residuals are skewed to the {'right' if skew > 0 else 'left'} ({skew:.2f}). Try {remedy}."
-        )
-    factor = tails["observed"] / tails["expected"]
-    off = tails[(tails["p_value"] < _CHANCE) & ((factor > _TAIL_FACTOR) | (factor < 1 / _TAIL_FACTOR))]
-    if len(off):
-        name = off["p_value"].idxmin()
-        findings.append(
-            f"Prediction limits are off: {off.loc[name, 'observed']:.2%} of the rows lie {name}, "
-            f"not {off.loc[name, 'expected']:.1%}." + ("" if findings else " See plot_residuals().")
-        )
-    return Shape(tails, skew, kurtosis, findings)
+        side = "right" if skew > 0 else "left"
+        findings.append(f"The residuals are skewed to the {side} ({skew:.2f}). {_USE_DEFAULT}.")
+    return findings
+
+
+def _limits(low: np.ndarray, high: np.ndarray, has_advice: bool) -> list[str]:
+    """For quantile residuals that are known to lie between `low` and `high`."""
+    fewest, most = _tails(high, low), _tails(low, high)
+    too_many = fewest[fewest["observed"] > _TAIL_FACTOR * fewest["expected"]]
+    off = pd.concat([too_many, most[most["observed"] < most["expected"] / _TAIL_FACTOR]])
+    if not (off["p_value"] < _CHANCE).any():
+        return []
+    worst = off.iloc[off["p_value"].argmin()]
+    return [
+        f"Prediction limits are off: {worst['observed']:.2%} of the rows lie {worst.name}, "
+        f"not {worst['expected']:.1%}." + ("" if has_advice else " plot_residuals() shows where.")
+    ]
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:
-    return (values - values.mean()) / (values.std() or 1.0)
+    return (values - values.mean()) / (values.std() or 1.0) if len(values) else values
 
 
-def _tails(z: np.ndarray) -> pd.DataFrame:
-    rows, n = {}, len(z)
-    for prob in (0.005, 0.025, 0.975, 0.995):
+def _tails(for_lower: np.ndarray, for_upper: np.ndarray) -> pd.DataFrame:
+    rows, n = {}, max(len(for_lower), 1)
+    for prob in _LIMITS:
         expected, low = round(min(prob, 1 - prob), 3), prob < 0.5
-        count = np.count_nonzero(z < ndtri(prob) if low else z > ndtri(prob))
+        count = np.count_nonzero(for_lower < ndtri(prob) if low else for_upper > ndtri(prob))
         p_value = min(1.0, 2 * min(bdtr(count, n, expected), bdtrc(count - 1, n, expected)))
         rows[f"{'below' if low else 'above'} the {prob:.1%} limit"] = (expected, count / n, count, p_value)
     return pd.DataFrame(list(rows.values()), list(rows), ["expected", "observed", "rows", "p_value"])
 
 
-def _heap(y: np.ndarray) -> list[str]:
-    values, counts = np.unique(y, return_counts=True)
+def _heap(values: np.ndarray, counts: np.ndarray, is_robust: bool) -> list[str]:
     second, most = np.sort(counts)[-2:]
-    if most < max(_HEAP * len(y), 3 * second, 10):
+    if most < max(_HEAP * counts.sum(), 3 * second, 10):
         return []
-    return [
-        f"{most / len(y):.0%} of the responses equal {values[counts.argmax()]:g}, which continuous errors "
-        "cannot produce. Consider modelling those rows apart."
-    ]
+    consequence = (
+        "The coefficients and sigma allow for that, but prediction limits and densities do not: for those, "
+        "fit the other rows apart."
+        if is_robust
+        else f"Continuous errors cannot give that; for the coefficients and sigma, {_USE_DEFAULT}."
+    )
+    return [f"{most / counts.sum():.0%} of the responses equal {values[counts.argmax()]:g}. {consequence}"]

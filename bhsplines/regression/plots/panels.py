@@ -84,7 +84,7 @@ def residuals(fit: Estimate, *, prob: float = 0.95, **where: Any) -> Figure:
     style.label(qq, "normal quantile", "quantile residual")
     style.legend(qq, loc="upper left")
 
-    style.points(scatter, fitted.y - fitted.residual, z)
+    style.points(scatter, fitted.mean, z)
     for height, dashes in zip(special.ndtri(levels[:, 0]), ("--", "-", "--"), strict=True):
         scatter.axhline(height, color=style.BLUE, linewidth=1, linestyle=dashes)
     style.label(scatter, f"fitted mean of {fit.design.response}", "quantile residual")
@@ -178,8 +178,8 @@ def _caption(ax: Axes, text: str | None) -> None:
 
 def _moved(fit: Estimate, rows: pd.DataFrame, held: pd.DataFrame) -> np.ndarray:
     """The responses of `rows`, had their covariates been those of `held`."""
-    here, there = (Fitted.of(fit._replace(data=frame)) for frame in (rows, held))
-    return there.y - there.residual + here.standardised * there.scale
+    here, there = (Fitted.of(fit._replace(data=frame, left_out=None)) for frame in (rows, held))
+    return there.mean + here.standardised * there.scale
 
 
 def _predict(fit: Estimate, grid: pd.DataFrame, prob: float) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """The two blocks' designs: the mean's at the rows, and sigma's at points that stand for groups of rows."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +21,7 @@ MAX_COLUMNS = 12_000  # of a block, whose Gram matrix then takes 1.2 GB
 class SigmaDesign:
     columns: Columns
     point: np.ndarray | None  # of each row; None where the rows are the points
+    sizes: np.ndarray | float = 1.0  # how many rows each point has
 
     @classmethod
     def of(cls, problem: Problem) -> "SigmaDesign":
@@ -39,11 +41,14 @@ class SigmaDesign:
 
         linear, *x = map(average, arrays)
         by = [None if by is None else average(by[None])[0] for by in rows.by]
-        return cls(_columns(problem, linear, x, by), point)
+        return cls(_columns(problem, linear, [u.clip(0, 1) for u in x], by), point, sizes)
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """Sums over the rows of each point."""
         return values if self.point is None else np.bincount(self.point, values)
+
+    def average(self, values: np.ndarray) -> np.ndarray:
+        return self.total(values) / self.sizes
 
     def by_row(self, values: np.ndarray) -> np.ndarray:
         return values if self.point is None else values[self.point]
@@ -54,6 +59,10 @@ class Blocks:
     """A problem as its two blocks."""
 
     problem: Problem
+
+    def with_sigma(self, of_sigma: Problem) -> "Blocks":
+        """With the terms of this block of sigma, whose caps may have grown."""
+        return Blocks(dataclasses.replace(self.problem, smooths=self.of_mean.smooths + of_sigma.smooths))
 
     @cached_property
     def of_mean(self) -> Problem:
@@ -82,7 +91,8 @@ def _columns(problem: Problem, linear: np.ndarray, x: list | tuple, by: list | t
     spaces = [Space(term) for term in problem.model.terms]
     if (size := len(linear) + sum(space.common.size for space in spaces)) > MAX_COLUMNS:
         raise InputError(
-            f"The terms need {size:,} columns, and the limit is {MAX_COLUMNS:,}. Use fewer, or lower `max_level`."
+            f"The terms need {size:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Use fewer, or lower `max_level`."
         )
     return Columns.of(np.ascontiguousarray(linear.T), spaces, x, by)
 

@@ -1,6 +1,6 @@
 """A block's design: dense linear columns, then each term's common basis."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -107,7 +107,7 @@ class Columns:
         """The variance at each point, when theta's is root root'."""
         return np.concatenate([np.einsum("ij,ij->i", part, part) for _, part in self.products(root)])
 
-    def products(self, matrix: np.ndarray):  # type: ignore[no-untyped-def]
+    def products(self, matrix: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """The design times `matrix`, as pairs of some points and their (point, column) values."""
         matrix = np.ascontiguousarray(matrix)
         return ((rows, self._times(rows, matrix)) for rows in self.chunks(matrix.shape[1]))

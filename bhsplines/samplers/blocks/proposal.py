@@ -11,7 +11,7 @@ from bhsplines.likelihoods import Coefficients
 from bhsplines.priors import Box, LinearPrior
 from bhsplines.samplers.blocks.columns import Columns, Quadratic, by_value, spans
 from bhsplines.samplers.blocks.coupling import Coupling
-from bhsplines.samplers.blocks.ridge import in_parameters, inverse_root, learn_scales, solve, to_theta
+from bhsplines.samplers.blocks.ridge import Ridge, in_parameters, inverse_root, learn_scales, solve, to_theta
 from bhsplines.samplers.blocks.tables import Spectrum, Table, others_integrated_out
 from bhsplines.samplers.reversible_jump import JumpProposal, draw_global, global_logpdf
 from bhsplines.samplers.whitened import Draw
@@ -55,14 +55,9 @@ class Proposal:
         is_exact: bool,
     ) -> "Proposal":
         quadratic, p, spaces = likelihood.with_prior(prior), columns.linear.shape[1], columns.spaces
-        ridge = learn_scales(columns, solve(columns, in_parameters(columns, quadratic), log_scale))[0]
+        ridge, spectra, tables = _marginals(columns, quadratic, log_scale)
         centre, root = to_theta(columns, ridge.parameters), inverse_root(quadratic.gram[:p, :p])
-        cross, linear_score = root.T @ quadratic.gram[:p, p:], quadratic.score[:p] @ root
-        spectra = [
-            Spectrum.of(space, others_integrated_out(columns, quadratic, ridge, i))
-            for i, space in enumerate(spaces)
-        ]
-        tables, coupling = list(map(Table.of, spaces, spectra)), None
+        cross, linear_score, coupling = root.T @ quadratic.gram[:p, p:], quadratic.score[:p] @ root, None
         if len(spaces) > 1:
             gram, pilot = quadratic.gram[p:, p:] - cross.T @ cross, centre[p:]
             slope, places = (
@@ -83,7 +78,9 @@ class Proposal:
     def corrected(self, draw: Draw, weights: np.ndarray) -> "Proposal":
         """With its tables moved towards these proposals, whose importance weights sum to one."""
         rows = zip(self.tables, draw.coefficients.level.T, draw.log_scale.T, strict=True)
-        return dataclasses.replace(self, tables=[table.corrected(*own, weights) for table, *own in rows])
+        return dataclasses.replace(
+            self, tables=[table.corrected(level, s, weights) for table, level, s in rows]
+        )
 
     def draw(self, rng: np.random.Generator, count: int) -> Pool:
         spaces, p = self.columns.spaces, len(self.linear_root)
@@ -164,6 +161,23 @@ class Proposal:
         return v, log_jacobian
 
 
+def level_laws(columns: Columns, quadratic: Quadratic, log_scale: np.ndarray) -> list[np.ndarray]:
+    """Each term's probabilities of its levels, without the rest of a proposal."""
+    return [table.probabilities.sum(1) for table in _marginals(columns, quadratic, log_scale)[2]]
+
+
+def _marginals(
+    columns: Columns, quadratic: Quadratic, log_scale: np.ndarray
+) -> tuple[Ridge, list[Spectrum], list[Table]]:
+    """The ridge fit, and each term's spectrum and table with the others integrated out."""
+    ridge = learn_scales(columns, solve(columns, in_parameters(columns, quadratic), log_scale))[0]
+    spectra = [
+        Spectrum.of(space, others_integrated_out(columns, quadratic, ridge, i))
+        for i, space in enumerate(columns.spaces)
+    ]
+    return ridge, spectra, list(map(Table.of, columns.spaces, spectra))
+
+
 def _stretch(rng: np.random.Generator, z: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     """Stretch the `chosen` entries of some rows in place. Returns the log of z's density over the normal."""
     size = np.maximum(chosen.sum(1), 1)
@@ -190,7 +204,7 @@ def _in_box(
     limits = (box.lower - free) / sd, (box.upper - free) / sd
     mode = lsq_linear(whitening, np.zeros(len(sd)), limits, method="bvls").x
     order = np.argsort(-np.abs(whitening.T @ whitening @ mode), kind="stable")
-    factor = np.linalg.qr(spread[order].T, mode="r").T
+    factor = np.linalg.qr(spread[order].T).R.T
     factor *= np.sign(factor.diagonal())
     beta, log_q = (box.offset + mean @ box.matrix.T)[:, order], np.zeros(len(mean))
     for i, column in enumerate(factor.T):

@@ -3,26 +3,43 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
 from bhsplines.runtime.backend import Backend
 from bhsplines.samplers.blocks.chains import BlockChains
-from bhsplines.samplers.blocks.proposal import Proposal
+from bhsplines.samplers.blocks.proposal import Pool, Proposal
 from bhsplines.samplers.convergence import Attempt
-from bhsplines.samplers.schedule import EXACT, INDEPENDENT, MixesPoorly, Monitor, Sampled, advance
+from bhsplines.samplers.schedule import EXACT, INDEPENDENT, TOLERANCE, MixesPoorly, Monitor, Sampled, advance
 from bhsplines.samplers.settings import Sampling
 
 TRIAL = 512  # proposals of all chains, or twice as many once a refit is needed
 GOOD = 0.5  # an importance ESS per proposal at which a refit costs more than it saves
 POOR = 0.02  # and one at which moves with gradients are quicker
 REFITS = 3
-STAYING = 0.12  # the chance that a draw repeats the last, which gives an ESS of 3/4 of the draws
+STAYING = 0.12  # the chance that a draw repeats the last, which gives an ESS of about 3/4 of the draws
 MOST_TRIES = 32
 
 Expand = Callable[[np.ndarray, np.ndarray], Proposal]
+
+
+class _Trial(NamedTuple):
+    chains: BlockChains
+    pool: Pool
+    weights: np.ndarray  # they sum to one
+
+    @property
+    def efficiency(self) -> float:
+        """The importance ESS per proposal."""
+        return float(np.nan_to_num(1 / (self.weights @ self.weights) / len(self.weights)))
+
+    @property
+    def acceptance(self) -> float:
+        """The rate that a long chain would have: the mean of min(w, w') over the mean of w."""
+        count = len(self.weights)
+        return float(np.nan_to_num(np.sort(self.weights) @ (2 * np.arange(count)[::-1] + 1) / count))
 
 
 def sample_block(
@@ -42,40 +59,65 @@ def sample_block(
     `expand(theta, weights)` makes a new proposal about weighted draws. Where it is given, the likelihood
     is not quadratic and another kernel stands by, for which `MixesPoorly` is raised.
     """
+    if backend.precision == "float32" and likelihood is not None:
+        backend = _in_float32_if_precise(proposal, likelihood, backend, attempts)
+    if likelihood is None:
+        chains, kernel = BlockChains(proposal, None, settings.chains, seed, backend), EXACT
+    else:
+        best = _refit(proposal, likelihood, settings.chains, seed, backend, expand, attempts)
+        if expand and best.efficiency < POOR:
+            attempts.append(Attempt(INDEPENDENT, best.acceptance, outcome="too few proposals were accepted"))
+            raise MixesPoorly
+        # Uneven weights hold a chain for longer than the acceptance rate alone would say.
+        moving = np.clip(min(best.acceptance, best.efficiency), 1e-3, 1 - STAYING)
+        chains, kernel = best.chains, INDEPENDENT
+        chains.tries = min(math.ceil(math.log(STAYING) / math.log1p(-moving) - 1e-9), MOST_TRIES)
     size = len(proposal.linear_root) + sum(space.term.size for space in proposal.columns.spaces)
-    best, best_share, last, rate = None, -1.0, 0.0, 1.0
-    for refit, own in enumerate(seed.spawn(REFITS + 1)):
-        chains = BlockChains(proposal, likelihood, settings.chains, own, backend)
-        pool, log_weights = chains.trial(max(TRIAL * min(refit + 1, 2) // settings.chains, 16))
-        weights = (
-            softmax(log_weights) if np.isfinite(log_weights.max()) else np.full(len(log_weights), np.nan)
-        )
-        if (share := np.nan_to_num(1 / (weights @ weights) / len(weights))) > best_share:
-            best, best_share, rate = chains, share, _acceptance(weights)
-        if not 0 < share < GOOD or refit == REFITS or (refit > 1 and share < 1.1 * last):
+    with settings.progress_bar() as bar:
+        run = functools.partial(advance, chains, bar=bar, stage="sampling")
+        attempt = Attempt(kernel, np.nan, proposals_per_draw=chains.tries)
+        sampled = Sampled(run, monitor, settings, attempt, attempts, backend)
+        return sampled.until_converged(size, POOR if expand and not settings.draws else 0.0, first)
+
+
+def _refit(
+    proposal: Proposal,
+    likelihood: Any,
+    count: int,
+    seed: np.random.SeedSequence,
+    backend: Backend,
+    expand: Expand | None,
+    attempts: list[Attempt],
+) -> _Trial:
+    """The best of a few proposals, each fitted to the last one's weighted draws, with its chains warm."""
+    trials: list[_Trial] = []
+    for done, own in enumerate(seed.spawn(REFITS + 1)):
+        chains = BlockChains(proposal, likelihood, count, own, backend)
+        pool, log_weights = chains.trial(max(TRIAL * min(done + 1, 2) // count, 16))
+        with np.errstate(invalid="ignore"):
+            trials.append(last := _Trial(chains, pool, softmax(log_weights)))
+        has_stalled = done > 1 and last.efficiency < 1.1 * trials[-2].efficiency
+        if not 0 < last.efficiency < GOOD or has_stalled or done == REFITS:
             break
-        attempts.append(Attempt(INDEPENDENT, _acceptance(weights), outcome="the proposal was refitted"))
-        last = share
-        # Flattened, so that a few heavy weights do not decide it.
-        weights = np.minimum(weights, len(weights) ** -0.5)
+        attempts.append(Attempt(INDEPENDENT, last.acceptance, outcome="the proposal was refitted"))
+        weights = np.minimum(last.weights, len(log_weights) ** -0.5)  # truncated as in Ionides (2008)
         weights /= weights.sum()
         proposal = (
-            expand(pool.theta, weights) if expand and not refit else proposal.corrected(pool.draw, weights)
+            expand(pool.theta, weights) if expand and not done else proposal.corrected(pool.draw, weights)
         )
-    assert best is not None
-    if expand and best_share < POOR:
-        attempts.append(Attempt(INDEPENDENT, rate, outcome="too few proposals were accepted"))
-        raise MixesPoorly
-    # Uneven weights hold a chain for longer than the acceptance rate alone would say.
-    moving = np.clip(min(rate, best_share), 1e-3, 1 - STAYING)
-    best.tries = min(math.ceil(math.log(STAYING) / math.log1p(-moving) - 1e-9), MOST_TRIES)
-    with settings.progress_bar() as bar:
-        run = functools.partial(advance, best, bar=bar, stage="sampling")
-        attempt = Attempt(EXACT if likelihood is None else INDEPENDENT, rate, proposals_per_draw=best.tries)
-        sampled = Sampled(run, monitor, settings, attempt, attempts, backend)
-        return sampled.until_converged(size, POOR if expand else 0.0, first)
+    return max(trials, key=lambda trial: trial.efficiency)
 
 
-def _acceptance(weights: np.ndarray) -> float:
-    """The rate that independent proposals with these weights would have: the mean of min(w, w') over w."""
-    return float(np.nan_to_num(np.sort(weights) @ (2 * np.arange(len(weights))[::-1] + 1) / len(weights)))
+def _in_float32_if_precise(
+    proposal: Proposal, likelihood: Any, backend: Backend, attempts: list[Attempt]
+) -> Backend:
+    """Weigh the same proposals in both precisions, and compare those that could be accepted."""
+    exact, rough = (
+        BlockChains(proposal, likelihood, 1, np.random.SeedSequence(0), one).trial(64)[1]
+        for one in (backend, backend.in_float32())
+    )
+    likely = exact >= np.median(exact)
+    if np.ptp(rough[likely] - exact[likely]) <= TOLERANCE:
+        return backend.in_float32()
+    attempts.append(Attempt(INDEPENDENT, np.nan, outcome="float32 was not precise enough"))
+    return backend

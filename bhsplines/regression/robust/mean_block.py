@@ -1,0 +1,89 @@
+"""The mean's block: a Gaussian likelihood with the spread that the residuals show (Mueller, 2013)."""
+
+import functools
+
+import numpy as np
+
+from bhsplines.likelihoods.blocks import GaussianBlock
+from bhsplines.regression import joint
+from bhsplines.regression.robust.designs import Blocks
+from bhsplines.regression.robust.pilot import MeanFit
+from bhsplines.runtime.backend import Backend
+from bhsplines.samplers.blocks import ridge
+from bhsplines.samplers.blocks.columns import Columns, Quadratic
+from bhsplines.samplers.blocks.proposal import Proposal
+from bhsplines.samplers.blocks.schedule import sample_block
+from bhsplines.samplers.schedule import Sampled
+from bhsplines.samplers.settings import Sampling
+
+
+def sample_mean(
+    blocks: Blocks,
+    fit: MeanFit,
+    spread: np.ndarray,
+    settings: Sampling,
+    seed: np.random.SeedSequence,
+    backend: Backend,
+    first: int,
+) -> Sampled:
+    """At least `first` draws in each chain. `spread` is the variance of log sigma at each row."""
+    problem, quadratic = blocks.of_mean, sandwich(blocks, fit, spread)
+    proposal = Proposal.of(blocks.mean, quadratic, problem.linear_prior, fit.log_scale, is_exact=True)
+    is_exact = not problem.smooths and problem.linear_prior.box is None
+    likelihood = None if is_exact else GaussianBlock.of(*quadratic, proposal.centre)
+    monitor = functools.partial(joint.monitor, problem)
+    return sample_block(proposal, likelihood, monitor, settings, seed, backend, first=first, attempts=[])
+
+
+def sandwich(blocks: Blocks, fit: MeanFit, spread: np.ndarray) -> Quadratic:
+    """The weighted least-squares likelihood, with HC3's covariance in every direction that the data decide.
+
+    Those are the linear columns, and the directions of the terms in which the data outweigh the prior.
+    """
+    columns, ties, (gram, score) = blocks.mean, blocks.problem.ties, fit.quadratic
+    if not (directions := _decided(columns, fit)).size:
+        return fit.quadratic
+    per_square = fit.precision * (1 + fit.leverage) / np.where(fit.spare > 0, fit.spare, np.inf)
+
+    def covariance(squares: np.ndarray) -> np.ndarray:
+        # A row of leverage h shows 1 - h^2 of its own variance, and sigma stands in for the rest. The last
+        # factor is E[sigma^2] E[1 / sigma^2], by which a t law's variance exceeds the normal's.
+        variance = fit.precision * (per_square * squares + fit.leverage**2) * np.exp(4 * spread)
+        return functools.reduce(
+            np.add, ((part * variance[rows, None]).T @ part for rows, part in columns.products(directions))
+        )
+
+    shown = covariance(fit.residual**2)
+    if ties.has_heap:  # rows without events show too little, so take the larger estimate in each direction
+        values, vectors = np.linalg.eigh(covariance(ties.squares(fit.residual, fit.variance)) - shown)
+        shown += (vectors * np.maximum(values, 0)) @ vectors.T
+    root, functionals = ridge.inverse_root(shown), gram @ directions
+    change = functionals @ (root @ root.T - np.eye(len(root)))
+    return Quadratic(gram + change @ functionals.T, score + change @ (score @ directions))
+
+
+def leverage(blocks: Blocks, fit: MeanFit) -> np.ndarray:
+    """Each row's leverage, with a given normal prior counted in."""
+    columns, prior = blocks.mean, blocks.of_mean.linear_prior
+    if not prior.target.any():  # the default prior, which is flat about least squares
+        return fit.leverage
+    root = ridge.solve(
+        columns, ridge.in_parameters(columns, fit.quadratic.with_prior(prior)), fit.log_scale
+    ).root
+    return fit.precision * columns.variances(ridge.to_theta(columns, root))
+
+
+def _decided(columns: Columns, fit: MeanFit) -> np.ndarray:
+    """Directions in theta (size, direction) that are orthonormal under the likelihood's Gram matrix."""
+    p, gram = columns.linear.shape[1], ridge.in_parameters(columns, fit.quadratic).gram
+    root = ridge.inverse_root(gram[:p, :p])
+    cross, sd = (
+        root.T @ gram[:p, p:],
+        np.repeat(np.exp(fit.log_scale), [s.top.shape[1] for s in columns.spaces]),
+    )
+    values, vectors = np.linalg.eigh((gram[p:, p:] - cross.T @ cross) * np.outer(sd, sd))
+    is_decided = values > max(1.0, 1e-10 * values.max(initial=0.0))
+    smooth = sd[:, None] * vectors[:, is_decided] / np.sqrt(values[is_decided])
+    return ridge.to_theta(
+        columns, np.block([[root, -root @ cross @ smooth], [np.zeros((len(sd), p)), smooth]])
+    )

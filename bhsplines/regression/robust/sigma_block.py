@@ -1,0 +1,99 @@
+"""Sigma's block: the tempered likelihood of the pilot's squared residuals."""
+
+import dataclasses
+import functools
+
+import jax
+import numpy as np
+
+from bhsplines.likelihoods.blocks import SquaresBlock
+from bhsplines.regression import joint
+from bhsplines.regression.problem import Problem
+from bhsplines.regression.robust.designs import Blocks, SigmaDesign
+from bhsplines.regression.robust.pilot import Pilot, SigmaFit, at_points, expansion
+from bhsplines.runtime.backend import Backend
+from bhsplines.samplers.blocks.proposal import Proposal
+from bhsplines.samplers.blocks.schedule import sample_block
+from bhsplines.samplers.convergence import Attempt
+from bhsplines.samplers.schedule import Sampled
+from bhsplines.samplers.settings import Sampling
+from bhsplines.samplers.whitened import Draw
+
+# Draws from which the mean and the variance of log sigma at each row come. Their Monte Carlo errors, 2%
+# of a posterior sd and 7% of a variance, move no weight that matters.
+MEAN_DRAWS, VARIANCE_DRAWS = 2048, 384
+
+
+class SigmaBlock:
+    """For a log link and normal parameters; `sample_with_moves` serves every prior."""
+
+    def __init__(self, blocks: Blocks, pilot: Pilot) -> None:
+        self.problem, self._columns, self._log_scale = blocks.of_sigma, blocks.sigma.columns, pilot.log_scale
+        self._count, self._square, eta, spread = at_points(blocks.sigma, pilot.squares, pilot.sigma)
+        self.proposal = self._about(eta, np.exp(2 * (spread - eta)))
+
+    def sample(
+        self, settings: Sampling, seed: np.random.SeedSequence, backend: Backend, attempts: list[Attempt]
+    ) -> Sampled:
+        """Raises `MixesPoorly` if moves with gradients would converge sooner."""
+        columns, centre = self._columns, self.proposal.centre
+        ratio = self._square * np.exp(-2 * (columns @ centre))
+        likelihood = SquaresBlock.of(
+            columns.linear, columns.index, columns.values, self._count, ratio, centre
+        )
+        monitor = functools.partial(joint.monitor, self.problem)
+        return sample_block(
+            self.proposal,
+            likelihood,
+            monitor,
+            settings,
+            seed,
+            backend,
+            expand=self._refitted,
+            attempts=attempts,
+        )
+
+    def _about(self, eta: np.ndarray, precision: np.ndarray) -> Proposal:
+        """The proposal for these posterior means of log sigma and of 1 / sigma^2 at the points."""
+        quadratic = expansion(self._columns, self._count, self._square * precision, eta)
+        return Proposal.of(
+            self._columns, quadratic, self.problem.linear_prior, self._log_scale, is_exact=False
+        )
+
+    def _refitted(self, theta: np.ndarray, weights: np.ndarray) -> Proposal:
+        chosen = np.argsort(weights)[-VARIANCE_DRAWS:]
+        chosen = chosen[weights[chosen] > 1e-6]  # the others may be wild enough to overflow
+        weights = weights[chosen] / weights[chosen].sum()
+        moments = [
+            (eta @ weights, np.exp(-2 * eta) @ weights) for _, eta in self._columns.products(theta[:, chosen])
+        ]
+        return self._about(*map(np.concatenate, zip(*moments, strict=True)))
+
+
+def sample_with_moves(
+    problem: Problem, pilot: Pilot, settings: Sampling, backend: Backend, attempts: list[Attempt]
+) -> tuple[Problem, Sampled]:
+    """The block as a regression with no mean, for the joint sampler and its BlackJAX moves."""
+    count, square, power, _ = pilot.squares
+    rows = problem.rows._replace(
+        y=np.sqrt(square)[None], weight=np.full((1, len(count)), power), count=power * count
+    )
+    return joint.sample(dataclasses.replace(problem, rows=rows), settings, backend, attempts)
+
+
+def sigma_at_rows(blocks: Blocks, pilot: Pilot, problem: Problem, draw: Draw) -> SigmaFit:
+    """From draws of `problem`, which is sigma's block with its final caps."""
+    design = blocks.sigma if problem is blocks.of_pilot else SigmaDesign.of(problem)
+    columns, count = design.columns, np.prod(draw.log_scale.shape[:2])
+    some = np.linspace(0, count - 1, min(count, MEAN_DRAWS)).astype(int)
+    linear, smooth, level = jax.tree.map(lambda a: a.reshape(count, -1)[some], draw.coefficients)
+    theta = np.vstack(
+        [linear.T, *(space.lift(level[:, i], smooth[i]) for i, space in enumerate(columns.spaces))]
+    )
+    centre, few = theta.mean(1), theta[:, :: -(-len(some) // VARIANCE_DRAWS)]
+    if problem.is_log_linear:
+        spread = columns.variances((few - centre[:, None]) / np.sqrt(few.shape[1]))
+        return SigmaFit.of(design, pilot.squares, columns @ centre, spread)
+    variance = problem.model.link.variance
+    spread = np.concatenate([np.log(variance(eta)).var(1) / 4 for _, eta in columns.products(few)])
+    return SigmaFit.of(design, pilot.squares, np.log(variance(columns @ centre)) / 2, spread)
