@@ -141,7 +141,7 @@ def test_a_binding_cap_is_a_finding_and_is_printed_once(engel_fit):
     assert repr(fit).count("against its cap") == 1
 
 
-@pytest.mark.filterwarnings("ignore::bhsplines.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore::bhsplines.ConvergenceWarning", "ignore::bhsplines.DataWarning")
 @pytest.mark.parametrize(
     ("column", "sigma", "finding"),
     [("income", "1", "alone decide"), ("foodexp", "s(income, max_level=32)", "grows to cover")],
@@ -149,5 +149,5 @@ def test_a_binding_cap_is_a_finding_and_is_printed_once(engel_fit):
 def test_a_wild_value_that_the_fit_bends_to_is_named(column, sigma, finding):
     data = bh.datasets.engel()
     data.loc[0, column] = 1e7
-    fit = bh.regress("foodexp ~ income", data, sigma=sigma, draws=300)
+    fit = bh.regress("foodexp ~ income", data, sigma=sigma, errors="normal", draws=300)
     assert any(finding in text and ": 0." in text for text in fit.check().findings)

@@ -107,7 +107,7 @@ def test_a_coarse_grid_is_refuted_by_the_rows_and_refined(monkeypatch):
     monkeypatch.setattr(joint, "shortcut_error", lambda *args: errors.append(measure(*args)) or errors[-1])
     data = {name: DATA[name][:4000] for name in "xz"}
     data["y"] = np.exp(0.6 * np.sin(14 * data["x"])) * np.random.default_rng(0).standard_normal(4000)
-    assert bh.regress("y ~ 1", data, sigma="s(x, max_level=9) + z", target_ess=100).converged
+    assert bh.regress("y ~ 1", data, sigma="s(x, max_level=9) + z", errors="normal", target_ess=100).converged
     assert errors[0] > joint.TOLERANCE >= errors[-1]
 
 
@@ -166,7 +166,7 @@ def test_a_coarse_compression_is_refuted_by_the_rows_and_refined(monkeypatch):
     errors, measure = [], joint.shortcut_error
     monkeypatch.setattr(joint, "_cells", lambda problem: 1)
     monkeypatch.setattr(joint, "shortcut_error", lambda *args: errors.append(measure(*args)) or errors[-1])
-    fit = bh.regress("y ~ x + z", DATA, sigma="s(x, max_level=12)")
+    fit = bh.regress("y ~ x + z", DATA, sigma="s(x, max_level=12)", errors="normal")
     assert errors[0] > joint.TOLERANCE >= errors[-1]
     x = np.linspace(0.02, 0.98, 9)
     log_sigma = np.log(fit.sigma({"x": x}))

@@ -102,7 +102,10 @@ def test_smooths(data):
     [
         ("1", 120, "1"),
         ("log(x) + z + I(z**2) + g + k", 120, "s(log(x)) + s(z) + k + g"),
-        ("poly(x, 2) + rare + spike", 120, "s(x)"),
+        ("poly(x, 2) + rare + spike", 120, "s(x) + shrink(rare)"),
+        ("x + sq + miles + z", 120, "s(x) + s(z)"),
+        ("sq + x + C(six, reference=2)", 120, "s(x) + shrink(C(six, reference='2'))"),
+        ("x + C(id)", 120, "s(x)"),
         ("s(x, period=1)", 120, "s(x, period=1.0)"),
         ("x + s(z / w) + s(class / 2)", 50, "s(z / w) + I(class / 2) + x"),
         ("x + z", 25, "x"),
@@ -111,6 +114,8 @@ def test_smooths(data):
 )
 def test_default_sigma(terms, rows, sigma):
     data = make(rows).assign(rare=["a"] + ["b"] * (rows - 1), spike=np.arange(rows) // (rows - 2))
+    data = data.assign(sq=(data.x - data.x.mean()) ** 2, miles=(data.x / 1.609).round(3))
+    data = data.assign(six=np.arange(rows) % 6, id=np.arange(rows) // 2)
     assert Design.learn(f"y ~ {terms}", data.assign(k2=data.k))[0].sigma.text == sigma
 
 

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_info
 
 import bhsplines as bh
 from bhsplines.batch.engine import dataset_seed, fit_each
+from bhsplines.runtime import threads
 from bhsplines.runtime.programs import compilations
 from bhsplines.runtime.threads import one_blas_thread
 
@@ -119,6 +120,8 @@ def test_blas_keeps_to_one_thread_whichever_thread_came_first():
     def counts():
         return [found["num_threads"] for found in threadpool_info() if found["user_api"] == "blas"]
 
+    while threads._HOLDERS:  # the fits of a batch that an earlier test abandoned
+        time.sleep(0.05)
     before = counts()
     for enters_first in (0, 1):
         with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:

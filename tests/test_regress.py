@@ -170,9 +170,11 @@ def test_sigma_does_not_collapse_on_a_row_that_the_mean_can_fit():
     np.testing.assert_allclose(sigma, 1, rtol=0.4)
 
 
+@pytest.mark.filterwarnings("ignore::bhsplines.DataWarning")
+@pytest.mark.parametrize("errors", ["robust", "normal"])
 @pytest.mark.parametrize(("rows", "value"), [([0], 1e9), ([0, 1, 2], 1e7)])
-def test_wild_covariate_values_do_not_capture_the_mean(engel_fit, rows, value):
-    fit = engel(ENGEL.assign(income=ENGEL.income.mask(ENGEL.index.isin(rows), value)))
+def test_wild_covariate_values_do_not_capture_the_mean(engel_fit, rows, value, errors):
+    fit = engel(ENGEL.assign(income=ENGEL.income.mask(ENGEL.index.isin(rows), value)), errors=errors)
     gap = (fit.summary()["mean"] - engel_fit.summary()["mean"]) / engel_fit.summary()["sd"]
     assert fit.converged and gap.abs().max() < 1
 
@@ -221,25 +223,26 @@ def test_periodic_and_by_terms_with_their_own_priors():
     assert np.std(fit.mean().mean((0, 1)) - mean) < 0.06
 
 
-def test_float32_matches_float64(engel_fit):
-    single = engel(precision="float32", draws=4000)
-    assert not np.isin(single.posterior.beta, engel_fit.posterior.beta).any()
+@pytest.mark.parametrize("errors", ["robust", "normal"])
+def test_float32_matches_float64(errors):
+    single = engel(precision="float32", errors=errors, draws=4000)
+    assert single.to_arviz(False)["sample_stats"].data_vars and "float32" not in str(single.sampler)
     draws = [
         np.concatenate([f.posterior.beta, np.log(f.sigma(NEW)), f.posterior.level], 2)
-        for f in (single, engel(draws=4000, seed=1))
+        for f in (single, engel(errors=errors, draws=4000, seed=1))
     ]
     error = np.sqrt(sum(x.var((0, 1)) / bh.samplers.diagnose(x)[0] for x in draws))
     assert np.all(np.abs(draws[0].mean((0, 1)) - draws[1].mean((0, 1))) < 4 * error)
 
 
-def test_float32_is_dropped_where_it_does_not_match(monkeypatch):
-    monkeypatch.setattr("bhsplines.regression.joint.TOLERANCE", 0.002)  # met by ordinary data, not by these
-    rng = np.random.default_rng(0)
-    x = rng.random(250)
-    y = 1 + x + 1e-9**x * rng.standard_normal(250)
-    np.testing.assert_array_equal(
-        simple(x, y, precision="float32").posterior.beta, simple(x, y).posterior.beta
-    )
+@pytest.mark.parametrize(
+    ("errors", "module"), [("robust", "samplers.blocks.schedule"), ("normal", "regression.joint")]
+)
+def test_float32_is_dropped_where_it_does_not_match(monkeypatch, errors, module):
+    monkeypatch.setattr(f"bhsplines.{module}.TOLERANCE", 1e-9)
+    single = engel(precision="float32", errors=errors)
+    assert single.sampler["outcome"][0] == "float32 was not precise enough"
+    np.testing.assert_array_equal(single.posterior.beta, engel(errors=errors).posterior.beta)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -270,7 +273,9 @@ def test_arbitrary_small_tables_give_a_finite_fit_or_an_input_error(seed):
         ({"chains": 0}, "chains must be"),
         ({"draws": 10**9}, "more than the limit"),
         ({"seed": -1}, "seed"),
-        ({"errors": "cauchy"}, "'normal', 'student'"),
+        ({"errors": "cauchy"}, "'robust', 'normal', 'student'"),
+        ({"sigma": "shrink(log(income))"}, r"write shrink\(column\)"),
+        ({"sigma": "shrink(income):foodexp"}, "interaction"),
         ({"device": "tpu"}, "'cpu', 'gpu'"),
         ({"precision": "float16"}, "precision"),
         ({"prior": bh.Normal(0, 1)}, "must be a prior such as"),

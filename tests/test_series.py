@@ -130,12 +130,13 @@ def test_generic_jump_and_conjugate_draws_agree():
     x, term = rng.beta(2, 3, 150), bh.TruncatedSeries("cosine", 0.5, bh.InverseGamma(2, 1)).term((8,))
     information = girsanov(term.basis, x, np.sin(7 * x) + rng.standard_normal(150), np.ones(150))
     exact, backend = ConjugateSeries(term, information), Backend.default()
-    (level, log_scale, coefficients), convergence = sample_whitened(
+    sampled = sample_whitened(
         backend.call(Quadratic.of, term, information),
         lambda kept: dict(zip("abc", kept, strict=True)),
         Sampling(draws=5000),
         backend,
     )
+    (level, log_scale, coefficients), convergence = sampled.draws, sampled.convergence
     error, independent = 4.5 / np.sqrt(convergence.ess.min()), exact.draw(rng, (100_000,))
     assert error < 0.07
     shares, law = np.bincount(level.ravel(), minlength=8) / level.size, exact.level_probabilities

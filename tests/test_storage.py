@@ -96,6 +96,31 @@ def test_files_of_version_1_still_predict_the_same(name):
     assert fit.design.formula in repr(fit)
 
 
+@pytest.mark.filterwarnings("ignore::bhsplines.DataWarning")
+@pytest.mark.parametrize("name", ["engel_v1", "terms_v1", "blur_v1"])
+def test_files_of_version_1_give_the_answers_of_their_release(name, tmp_path):
+    bh.load(KEPT / f"{name}.nc").save(tmp_path / "again.nc")
+    for fit in (bh.load(KEPT / f"{name}.nc"), bh.load(tmp_path / "again.nc")):
+        check = fit.check()
+        answers = {
+            "summary": lambda fit: fit.summary().to_numpy().ravel(),
+            "log_predictive": lambda fit: fit.log_predictive()[:5],
+            "residuals": lambda fit: fit.residuals()[:5],
+            "simulate": lambda fit: fit.simulate(size=2)[:, :3].ravel(),
+            "checks": lambda fit, c=check: [
+                *c.heteroskedasticity.p_value,
+                c.skew,
+                c.kurtosis,
+                *c.coefficients.least_squares.dropna(),
+            ],
+            "converged": lambda fit: [fit.converged],
+            "loo": lambda fit: [fit.loo().elpd],
+        }
+        for key, expected in json.loads((KEPT / "answers_v1.json").read_text())[name].items():
+            np.testing.assert_allclose(answers[key](fit), expected, rtol=1e-7, err_msg=key)
+        assert fit.sampler.empty and "sample_stats" not in fit.to_arviz(False)
+
+
 def test_a_file_names_no_module(saved):
     with h5py.File(saved) as file:
         document = file["bhsplines/document"][...].tobytes().decode()

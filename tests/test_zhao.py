@@ -156,7 +156,7 @@ def test_the_mode_maximises_the_exact_density():
 def test_uniform_coefficients_far_from_least_squares(bounds):
     """With a constant sigma and a flat prior on its log, beta's density is RSS^(-n/2) on the box."""
     data = bh.datasets.engel()
-    options = {"sigma": "1", "beta_prior": bh.Uniform(*bounds)}
+    options = {"sigma": "1", "errors": "normal", "beta_prior": bh.Uniform(*bounds)}
     with pytest.warns(bh.DataWarning, match="presses against beta_prior"):
         result = bh.regress("foodexp ~ income", data, **options)
     summary, cells = result.summary(), (np.arange(600) + 0.5) / 600

@@ -98,7 +98,7 @@ def _distinct_quantities(covariates: list[Expression], evaluate: Evaluator) -> l
         return covariates
     # Rows evenly through a sorted order, and then shuffled, so that the data's own order has no say.
     x = np.array([evaluate(covariate) for covariate in varied])
-    key = np.sin(np.arange(1, len(x) + 1)) / x.std(1) @ x
+    key = np.sin(np.arange(1, len(x) + 1)) @ (x / np.abs(x).max(1, keepdims=True))
     sample = np.random.default_rng(0).permutation(np.argsort(key)[:: -(-len(key) // COMPARED_ROWS)])
     orders = np.argsort(x := x[:, sample], axis=1, kind="stable")
     ranks = np.array([np.searchsorted(row[order], row) for row, order in zip(x, orders, strict=True)], float)

@@ -1,5 +1,6 @@
 """Heteroskedastic regression."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -95,7 +96,8 @@ def regress(
     options = Options(sigma, prior, mean_prior, beta_prior, bounds, errors, weights, missing)
     problem, arrays = Problem.learn(formula, data, options, read)
     if options.assumed_errors == "robust":
-        problem, result, convergence, left_out = robust.sample(problem, settings, backend)
+        without = functools.partial(Problem.build, problem.design, arrays, options)
+        problem, result, convergence, left_out = robust.sample(problem, without, settings, backend)
     else:
         problem, sampled = joint.sample(robust.with_mean_searched(problem), settings, backend)
         result, convergence, left_out = problem.in_data_units(sampled.draws), sampled.convergence, None

@@ -24,6 +24,8 @@ from bhsplines.regression.ties import Ties
 from bhsplines.results.curve import Predictor
 from bhsplines.samplers.whitened import Draw
 
+SET_ASIDE = 1e-60  # the factor on a wild row's weight
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -38,6 +40,7 @@ class Problem:
     errors: str  # the law of the likelihood
     mean_terms: int
     ties: Ties
+    set_aside: np.ndarray | None = None  # rows that are known to be wild
     mean_log_scale: tuple[float, ...] = ()  # where the joint pilot starts the mean's terms, if that is known
 
     @classmethod
@@ -51,19 +54,30 @@ class Problem:
         return cls.build(design, arrays, options), arrays
 
     @classmethod
-    def build(cls, design: Design, arrays: Arrays, options: Options) -> "Problem":
+    def build(
+        cls, design: Design, arrays: Arrays, options: Options, set_aside: np.ndarray | None = None
+    ) -> "Problem":
+        """The rows that are `set_aside` have no say in the units, or in what counts as a tie."""
         assert arrays.y is not None and arrays.mean is not None and arrays.sigma is not None
         bounds = options.bounds or {}
         check_bounds(bounds, design.mean, design.sigma)
         of_mean = smooth_terms(design.mean, arrays.mean, options.mean_prior, bounds, of_mean=True)
         of_sigma = smooth_terms(design.sigma, arrays.sigma, options.prior, bounds, of_mean=False)
 
-        units = Units.learn(design, arrays, all(smooth.prior.has_intercept for smooth in of_sigma))
+        usual = (
+            arrays
+            if set_aside is None
+            else arrays._replace(
+                weights=np.where(set_aside, SET_ASIDE, 1.0)
+                * (1.0 if arrays.weights is None else arrays.weights)
+            )
+        )
+        units = Units.learn(design, usual, all(smooth.prior.has_intercept for smooth in of_sigma))
         of_mean = [dataclasses.replace(s, prior=s.prior.in_units(units.residual_sd)) for s in of_mean]
         smooths = (*of_mean, *of_sigma, *shrunk_terms(design.sigma, arrays.sigma))
         n, columns = len(arrays.y), arrays.mean.linear.T
         y = (arrays.y - units.origin @ columns) / units.residual_sd
-        weight = np.ones(n) if arrays.weights is None else arrays.weights / units.mean_weight
+        weight = (np.ones(n) if arrays.weights is None else arrays.weights) / units.mean_weight
         rows = Points(
             y=y[None],
             weight=weight[None],
@@ -74,7 +88,7 @@ class Problem:
             features=tuple(smooth.x for smooth in smooths),
             by=tuple(smooth.by for smooth in smooths),
         )
-        ties = Ties.of(arrays.y, units.residual_sd)
+        ties = Ties.of(arrays.y, units.residual_sd, set_aside)
         noise = NoiseSummary(
             unit=units.sigma,
             floor=ties.floor,
@@ -83,7 +97,7 @@ class Problem:
         _check_one_link(design, of_sigma, noise)
         errors = options.errors if options.errors in JOINT_LAWS else "normal"
         linear_prior = units.linear_prior(options.beta_prior, n, JOINT_LAWS[errors].prior)
-        return cls(design, units, rows, smooths, linear_prior, noise, errors, len(of_mean), ties)
+        return cls(design, units, rows, smooths, linear_prior, noise, errors, len(of_mean), ties, set_aside)
 
     @property
     def sigma_prior(self) -> Prior:

@@ -17,9 +17,9 @@ class Ties:
     counts: np.ndarray
 
     @classmethod
-    def of(cls, y: np.ndarray, unit: float = 1.0) -> "Ties":
+    def of(cls, y: np.ndarray, unit: float = 1.0, set_aside: np.ndarray | None = None) -> "Ties":
         """With the responses in this unit, which should be about the residuals' size."""
-        values, counts = np.unique(y, return_counts=True)
+        values, counts = np.unique(y if set_aside is None else y[~set_aside], return_counts=True)
         return cls((y - values[0]) / unit, (values - values[0]) / unit, counts)
 
     @property

@@ -124,9 +124,9 @@ def disagreement(table: pd.DataFrame) -> str:
     ]
     more = f" and {len(flagged) - len(shown)} more" * (len(flagged) > len(shown))
     return (
-        f"Least squares disagrees with the posterior on {', '.join(pairs)}{more}. So the effects differ "
-        "between rows of small and large sigma, which suggests a wrong mean: try s() terms or interactions "
-        'in it. For the effects of least squares, use sigma="1" with the default errors and beta_prior.'
+        f"Least squares disagrees with the posterior on {', '.join(pairs)}{more}. This suggests a wrong "
+        "mean, whose effects differ between rows of small and large sigma: try s() terms or interactions in "
+        'it. For the effects of least squares, use sigma="1", errors="robust" and no beta_prior.'
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bhsplines.errors import InputError
+from bhsplines.likelihoods.points import bucket
 from bhsplines.regression.problem import Problem
 from bhsplines.samplers.blocks.columns import Columns, Space
 
@@ -100,6 +101,8 @@ def _columns(problem: Problem, linear: np.ndarray, x: list | tuple, by: list | t
 def _groups(keys: list[np.ndarray], n: int) -> np.ndarray | None:
     """Number the distinct rows of `keys` in their sorted order, or give up if they are too many."""
     codes = np.zeros(n, np.int64)
+    if n <= bucket(1):  # so few are padded anyway
+        return None
     for key in keys:
         if key.min() < key.max():
             own, values = pd.factorize(key, sort=True)

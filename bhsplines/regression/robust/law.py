@@ -60,6 +60,9 @@ def learn_law(z: np.ndarray, weight: np.ndarray) -> tuple[ErrorLaw, np.ndarray]:
     if log_posterior[0] > math.log(0.5):
         return NormalLaw(), np.zeros(len(z))
     log_mass = logsumexp(log_mass + log_posterior[:, None], axis=0)
+    # The bins cannot show where in one of them a heap lies, so nothing finer than a bin is kept.
+    near = np.lib.stride_tricks.sliding_window_view(np.pad(log_mass[1:-1], BIN, "symmetric"), 2 * BIN + 1)
+    log_mass[1:-1] = logsumexp(near, axis=1) - math.log(2 * BIN + 1)
     below, above = np.logaddexp.accumulate(log_mass)[:-1], np.logaddexp.accumulate(log_mass[::-1])[-2::-1]
     scores = np.copysign(ndtri_exp(np.minimum(below, above)), below - above)
     scores = scores[0] + np.append(0.0, np.cumsum(np.maximum(np.diff(scores), 1e-9)))

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bhsplines.regression.problem import SET_ASIDE
 from bhsplines.regression.robust.designs import Blocks, SigmaDesign
 from bhsplines.regression.robust.squares import Squares, wild_rows
 from bhsplines.regression.standardise import misleading_rows
@@ -16,7 +17,6 @@ MAX_STEPS = 25  # of sigma's fit within a round
 # A round may change log sigma by this share of its posterior sd, plus a change too small to move a weight.
 SETTLED, NEGLIGIBLE = 0.15, 0.03
 WILD_ROUNDS = 3  # in which wild rows keep a bounded say, so that sigma can rise to rows that only seem so
-SET_ASIDE = 1e-30  # the factor on a wild row's weight
 MAX_SPREAD = 0.5  # a variance of log sigma beyond which its normal approximation means little
 
 
@@ -91,7 +91,8 @@ def fit_pilot(blocks: Blocks, start: Pilot | None = None) -> Pilot:
     rows, ties, blur = blocks.problem.rows, blocks.problem.ties, blocks.problem.noise.floor
     y, weight, n = rows.y[0], rows.weight[0], len(rows.count)
     if start is None:
-        sigma, is_wild = SigmaFit(*np.zeros((3, n))), misleading_rows(rows)
+        known = blocks.problem.set_aside
+        sigma, is_wild = SigmaFit(*np.zeros((3, n))), misleading_rows(rows) if known is None else known
         mean_scale, log_scale = ridge.first_scales(blocks.mean), ridge.first_scales(blocks.sigma.columns)
     else:
         sigma, is_wild, mean_scale, log_scale = (
@@ -100,6 +101,7 @@ def fit_pilot(blocks: Blocks, start: Pilot | None = None) -> Pilot:
             start.mean.log_scale,
             start.log_scale,
         )
+    trial = WILD_ROUNDS if start is None and blocks.problem.set_aside is None else 0
     for done in range(MAX_ROUNDS):
         mean = MeanFit.of(blocks.mean, y, sigma.precision(weight, is_wild), mean_scale)
         count, factor = mean.spare, weight * (mean.spare > 0)
@@ -110,8 +112,8 @@ def fit_pilot(blocks: Blocks, start: Pilot | None = None) -> Pilot:
         if ties.has_heap:
             square = factor * ties.squares(mean.residual, mean.variance) + count * blur**2
         was_wild = is_wild
-        is_wild = wild_rows(raw / (np.maximum(count, 1e-300) * sigma.held_out), n - ties.counts.max())
-        if done >= WILD_ROUNDS and is_wild.any():
+        is_wild = wild_rows(raw / (np.maximum(count, 1e-300) * sigma.held_out), count, n - ties.counts.max())
+        if done >= trial and is_wild.any():
             count, raw, square = (values * ~is_wild for values in (count, raw, square))
         given, previous, mean_scale = (
             (count, raw, square, sigma.variance, sigma.pull, is_wild),
@@ -119,7 +121,7 @@ def fit_pilot(blocks: Blocks, start: Pilot | None = None) -> Pilot:
             mean.log_scale,
         )
         sigma, log_scale = _fit_sigma(blocks, squares := Squares.of(*given), sigma, log_scale)
-        is_known = np.array_equal(was_wild, is_wild) and (done >= WILD_ROUNDS or not is_wild.any())
+        is_known = np.array_equal(was_wild, is_wild) and (done >= trial or not is_wild.any())
         if (
             done
             and is_known

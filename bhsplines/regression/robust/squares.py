@@ -10,6 +10,8 @@ import numpy as np
 WILD = 10.0
 WILD_SHARE = 0.01  # of the rows, at most; more than that are the law's own tail
 FEWEST_FOR_WILD = 20  # rows off the commonest response; among fewer, no value stands out
+NOT_NORMAL = 6.0  # sds, which a normal error passes twice in a billion times
+MOST_REMOVED = 0.75  # of sigma^2 by one row: the prior, which the formula leaves out, holds the rest
 LEAST_BOUND = 9.0  # on a squared residual, in sigma^2: normal errors seldom reach it
 
 
@@ -66,6 +68,18 @@ class Squares(NamedTuple):
         share = 2 * self.power * spread  # in a group with one sigma, one over its rows
         return np.log1p(share * (self.square / variance - self.rows) / (1 + share)) / 2
 
+    def removal(self, variance: np.ndarray, spread: np.ndarray, raw: np.ndarray) -> np.ndarray:
+        """How far log sigma would fall without each row, whose `raw` square also counts in sigma's level.
+
+        It is exact in a group with one sigma. As a weight it would hand an outlier a large say, so the
+        weights use `pull`, which agrees with it to first order.
+        """
+        share = np.minimum(2 * self.power * spread, 0.5)
+        change = (
+            share * (self.square / variance - self.rows) + (raw - self.square) / variance / self.rows.sum()
+        )
+        return -np.log1p(-np.minimum(change / (1 - share), MOST_REMOVED)) / 2
+
 
 def square_bound(ratio: np.ndarray, count: np.ndarray) -> float:
     """The most that a squared standardised residual may say about sigma's shape.
@@ -79,8 +93,13 @@ def square_bound(ratio: np.ndarray, count: np.ndarray) -> float:
     return float(max(least, np.partition(ratio * (count > 0.1), top)[top]))
 
 
-def wild_rows(ratio: np.ndarray, candidates: int) -> np.ndarray:
-    """Which squared held-out residuals, over their variances, no law with a finite variance would give."""
+def wild_rows(ratio: np.ndarray, count: np.ndarray, candidates: int) -> np.ndarray:
+    """Which squared held-out residuals, over their variances, no law with a finite variance would give.
+
+    At a far covariate, that variance is mostly the prediction's, whose error is nearly normal. Once that
+    is ruled out, the residual is measured against sigma alone.
+    """
+    ratio = ratio / np.where(ratio > NOT_NORMAL**2, np.maximum(count, 1e-100), 1.0)
     is_wild, most = np.zeros(len(ratio), bool), 1 + int(WILD_SHARE * candidates)
     if min(candidates, int(np.count_nonzero(ratio))) < FEWEST_FOR_WILD:
         return is_wild

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -29,12 +30,18 @@ class RobustFit(NamedTuple):
     left_out: LeftOut
 
 
-def sample(problem: Problem, settings: Sampling, backend: Backend) -> RobustFit:
+def sample(
+    problem: Problem, without: Callable[[np.ndarray], Problem], settings: Sampling, backend: Backend
+) -> RobustFit:
+    """`without(rows)` is the problem in the units of the other rows, since wild ones swamp least squares."""
     settings.draw_range(problem.size)
-    seeds, rows = np.random.SeedSequence(settings.seed).spawn(3), problem.rows
+    blocks, pilot = settle(problem)
+    if pilot.is_wild.any():
+        blocks, pilot = settle(without(pilot.is_wild))
+    seeds, rows = np.random.SeedSequence(settings.seed).spawn(3), blocks.problem.rows
     y, weight = rows.y[0], rows.weight[0]
 
-    blocks, pilot, of_sigma, sigma = _sample_sigma(*settle(problem), settings, seeds[0], backend)
+    blocks, pilot, of_sigma, sigma = _sample_sigma(blocks, pilot, settings, seeds[0], backend)
     fitted = sigma_at_rows(blocks, pilot, of_sigma, sigma.draws)
 
     weighted = MeanFit.of(blocks.mean, y, fitted.precision(weight, pilot.is_wild), pilot.mean.log_scale)
@@ -60,7 +67,13 @@ def sample(problem: Problem, settings: Sampling, backend: Backend) -> RobustFit:
         draws,
         Convergence.of_blocks({"sigma": sigma.convergence, "mean": mean.convergence}),
         LeftOut(
-            mean_block.leverage(blocks, weighted), fitted.pull, optimism, pilot.is_wild, pilot.squares.power
+            mean_block.leverage(blocks, weighted),
+            pilot.squares.removal(
+                fitted.variance, fitted.spread, weight * weighted.residual**2 * ~pilot.is_wild
+            ),
+            optimism,
+            pilot.is_wild,
+            pilot.squares.power,
         ),
     )
 

@@ -34,8 +34,11 @@ class Spectrum(NamedTuple):
         """For a log-likelihood on the term's common basis."""
         matrices, grams, directions = space.term.matrices, space.common.grams(quadratic.gram), []
         curvature, pull = np.zeros((2, len(matrices), space.term.size))
+        generic = np.cos(np.arange(space.term.size) ** 2)  # a direction that no symmetry singles out
         for row, (levels, matrix) in enumerate(zip(space.levels, matrices, strict=True)):
             values, vectors = np.linalg.eigh(matrix.T @ grams(levels) @ matrix)
+            # Rounding decides an eigenvector's sign, and must not decide the draws.
+            vectors *= np.copysign(1.0, generic[: len(vectors)] @ vectors)
             directions.append(matrix @ vectors[:, ::-1])
             curvature[row, : len(values)] = values[::-1]
             pull[row, : len(values)] = space.common.lower(levels, quadratic.score[:, None]).T @ directions[-1]

@@ -1,0 +1,190 @@
+"""The blocks' sampler against brute force, and the same tests failing on wrong kernels."""
+
+import functools
+import itertools
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import bhsplines as bh
+from bhsplines.likelihoods.blocks import GaussianBlock, SquaresBlock
+from bhsplines.priors.exchangeable import Exchangeable
+from bhsplines.regression import joint
+from bhsplines.regression.options import Options
+from bhsplines.regression.problem import Problem
+from bhsplines.regression.robust import stages
+from bhsplines.regression.robust.designs import Blocks
+from bhsplines.regression.robust.pilot import MeanFit
+from bhsplines.runtime.backend import Backend
+from bhsplines.samplers.blocks import coupling, proposal, schedule
+from bhsplines.samplers.blocks.columns import Columns, Space
+from bhsplines.samplers.settings import Sampling
+from tests.reference import cosine_features, half_cauchy_of_log, integrate_mean, solve, worst_error
+from tests.test_exactness import DATA, LIMIT, NEW, RNG, A, B, N, log_sigma, residual_sd
+
+pytestmark = pytest.mark.filterwarnings("ignore::bhsplines.ConvergenceWarning")
+LEVELS = bh.Geometric(0.3, max_level=3)
+PAIRS = list(itertools.product(range(1, 4), repeat=2))
+BOUNDS = {"a": (0, 1), "b": (0, 1)}
+OF_SIGMA = {"sigma": "s(a) + s(b)", "prior": bh.AdaptiveSpline(levels=LEVELS), "bounds": BOUNDS}
+
+
+def pair_index(curves):
+    return np.ravel_multi_index(tuple(curve.level - 1 for curve in curves), (3, 3))
+
+
+@functools.cache
+def sigma_answer():
+    """The posterior of the tempered likelihood, given the pilot's squares."""
+    squares = stages.settle(Problem.learn("heavy ~ a", DATA, Options(**OF_SIGMA), None)[0])[1].squares
+    assert squares.power < 0.9
+    unit = residual_sd(DATA.heavy.to_numpy())
+
+    def log_joint(levels, x):
+        values, log_prior = log_sigma(x, levels, "ab", 1.0)
+        eta = values[:, :N]
+        log_likelihood = squares.power * (-eta @ squares.rows - np.exp(-2 * eta) @ squares.square / 2)
+        return log_prior + log_likelihood, np.column_stack([values[:, N:] + np.log(unit), x[:, 1]])
+
+    return solve(PAIRS, np.sum(PAIRS, 1) * np.log(0.7), lambda k: 7 + sum(k), log_joint)
+
+
+def sigma_error():
+    fit = bh.regress("heavy ~ a", DATA, draws=5000, **OF_SIGMA)
+    shape = np.log(fit.sigma(NEW) * fit.draws.law_scale[..., None])  # without the level's own doubt
+    quantities = np.concatenate([shape, np.log(fit.posterior.scale.values[..., :1])], axis=2)
+    return worst_error(sigma_answer(), pair_index(fit.curves), quantities), fit.sampler
+
+
+def test_sigmas_block():
+    assert sigma_error()[0] < LIMIT
+
+
+def test_sigmas_block_after_refits(monkeypatch):
+    monkeypatch.setattr(schedule, "GOOD", 1.0)
+    error, sampler = sigma_error()
+    assert error < LIMIT and list(sampler["outcome"][:2]) == ["the proposal was refitted"] * 2
+
+
+def test_sigmas_block_by_the_kernels_that_stand_by(monkeypatch):
+    monkeypatch.setattr(schedule, "POOR", 1.0)
+    monkeypatch.setattr("bhsplines.samplers.schedule.INDEPENDENT_RATE", 2.0)
+    error, sampler = sigma_error()
+    assert error < LIMIT and sampler.query("block == 'sigma'")["kernel"].iloc[-1] == "jumps and moves"
+    assert list(sampler["outcome"]).count("too few proposals were accepted") == 2
+
+
+@functools.cache
+def mean_answer():
+    y, w = DATA.wavy.to_numpy(), DATA.w.to_numpy()
+    unit = residual_sd(y, np.ones((N, 1)), w) / np.sqrt(w.mean())
+
+    def log_joint(levels, x):
+        features = [
+            cosine_features(np.concatenate([own, NEW[name]]), level, decay=2, centre_on=own)
+            for own, name, level in zip((A, B), "ab", levels, strict=True)
+        ]
+        scales = np.repeat(np.exp(x.clip(-12, 6)) * unit, [f.shape[1] for f in features], axis=1)
+        design = np.column_stack([np.ones(N + len(NEW)), *features])
+        sigma = np.tile(unit / np.sqrt(w), (len(x), 1))
+        log_likelihood, drawn = integrate_mean(design[:N], y, sigma, np.c_[np.full(len(x), 3.0), scales], RNG)
+        return half_cauchy_of_log(x, 1.0).sum(1) + log_likelihood, np.c_[drawn @ design[N:].T, x]
+
+    return solve(PAIRS, np.sum(PAIRS, 1) * np.log(0.7), lambda k: 2, log_joint, size=15_000)
+
+
+def mean_error():
+    prior = bh.AdaptiveSpline(levels=LEVELS, scale=bh.HalfCauchy(1.0), decay=2)
+    options = Options("1", None, prior, bh.Normal(0, 3), BOUNDS, weights="w")
+    blocks = Blocks(Problem.learn("wavy ~ s(a) + s(b)", DATA, options, None)[0])
+    problem = blocks.of_mean
+    fit = MeanFit.of(blocks.mean, problem.rows.y[0], DATA.w.to_numpy(), np.zeros(2))
+    proposed = proposal.Proposal.of(blocks.mean, fit.quadratic, problem.linear_prior, fit.log_scale, True)
+    sampled = schedule.sample_block(
+        proposed,
+        GaussianBlock.of(*fit.quadratic, proposed.centre),
+        functools.partial(joint.monitor, problem),
+        Sampling(draws=5000),
+        np.random.SeedSequence(0),
+        Backend.default(),
+        attempts=[],
+    )
+    mean = problem.in_data_units(sampled.draws).mean
+    quantities = np.concatenate([mean(problem.design.apply(NEW).mean), sampled.draws.log_scale], axis=2)
+    return worst_error(mean_answer(), pair_index(mean.curves), quantities)
+
+
+@pytest.mark.parametrize("coupled", [96, 3, 0])
+def test_the_means_block_however_many_directions_are_coupled(monkeypatch, coupled):
+    monkeypatch.setattr(coupling, "MOST_COUPLED", coupled)
+    assert mean_error() < LIMIT
+
+
+@pytest.mark.parametrize("error", [mean_error, lambda: sigma_error()[0]])
+@pytest.mark.parametrize("dropped", ["proposal ratio", "Jacobian"])
+def test_a_wrong_kernel_is_caught(monkeypatch, error, dropped):
+    terms = proposal.Proposal._terms
+    if dropped == "Jacobian":
+        monkeypatch.setattr(proposal.Proposal, "_terms", lambda *given: (terms(*given)[0], 0.0))
+    else:
+        monkeypatch.setattr(proposal, "global_logpdf", lambda *given: 0.0)
+    monkeypatch.setattr(schedule, "POOR", 0.0)
+    monkeypatch.setattr(schedule, "MOST_TRIES", 2)
+    assert error() > 2 * LIMIT
+
+
+def test_the_defensive_mixture_has_the_density_that_it_claims():
+    rng = np.random.default_rng(0)
+    z, chosen = rng.standard_normal((200_000, 4)), np.tile([True, True, False, True], (200_000, 1))
+    weights = np.exp(-proposal._stretch(rng, z, chosen))
+    moments = weights[:, None] * np.c_[np.ones(len(z)), z**2]
+    assert z[:, 0].var() > 1.1 and np.all(np.abs(moments.mean(0) - 1) < LIMIT * stats.sem(moments))
+
+
+@pytest.mark.parametrize(
+    ("prior", "caps", "tolerance"),
+    [
+        (bh.AdaptiveSpline(decay=2, shapes=False), (32,), 1e-4),
+        (bh.AdaptiveSpline(), (32,), 3e-3),
+        (bh.AdaptiveSpline(), (8, 5), 1e-10),
+        (bh.AdaptiveSpline(), (3, 3, 3), 1e-10),
+        (bh.AdaptiveSpline(order=1), (32,), 1e-10),
+        (bh.AdaptiveSpline(order=2), (32,), 1e-10),
+        (bh.AdaptiveSpline(order=6, shapes=False), (20,), 1e-3),
+        (bh.TruncatedSeries("haar"), (16,), 1e-10),
+        (Exchangeable(), (7,), 1e-10),
+    ],
+)
+def test_the_common_basis_holds_every_level(prior, caps, tolerance):
+    rng, term = np.random.default_rng(0), prior.term(caps)
+    x, by, space = (
+        np.c_[rng.random((len(caps), 300)), np.eye(len(caps), 2)],
+        rng.normal(size=302),
+        Space(term),
+    )
+    columns = Columns.of(np.ones((302, 1)), [space], [x], [by])
+    for level, matrix in enumerate(term.matrices):
+        v = rng.standard_normal(term.size)
+        coefficients = term.coefficients(v, level)
+        np.testing.assert_allclose(matrix @ v[term.weights[level] != 0], coefficients, atol=1e-12)
+        exact = term.basis.evaluate(coefficients, term.basis.features(x.T), term.axis_levels[level])
+        theta = np.append(2.0, space.lift(np.array([level]), coefficients[None]))
+        assert np.std((columns @ theta - 2) / by - exact) <= tolerance
+    dense = columns @ np.eye(columns.size)
+    np.testing.assert_allclose(columns.gram(by**2), dense.T * by**2 @ dense, atol=1e-10)
+    np.testing.assert_allclose(columns.sums(by), by @ dense, atol=1e-10)
+
+
+@pytest.mark.parametrize(("points", "entries"), [(5, 0), (300, 4), (700, 9)])
+def test_the_pooled_likelihood_of_squares_matches_dense_algebra(points, entries):
+    rng = np.random.default_rng(0)
+    linear, values = rng.normal(size=(points, 3)), rng.normal(size=(points, entries))
+    index, (count, square) = rng.integers(0, 20, (points, entries), np.int32), rng.random((2, points))
+    centre = rng.normal(size=23)
+    block = SquaresBlock.of(linear, index, values, count, square, centre)
+    step = 0.1 * rng.normal(size=(23, 64))
+    eta = linear @ step[:3] + np.einsum("ik,ikp->ip", values, step[3:][index])
+    pool = np.pad(centre[:, None] + step, ((0, block.size - 23), (0, 0)))
+    found = Backend.default().call(SquaresBlock.__call__, block, pool)
+    np.testing.assert_allclose(found, -count @ eta - square @ np.expm1(-2 * eta) / 2, atol=1e-9)
