@@ -6,7 +6,7 @@ Names are imported on first use, so that the command line starts without loading
 import importlib
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _EXPORTS = {
     "bases": ["bspline", "bspline_basis", "series_basis", "tensor_basis", "tensor_spline"],

@@ -51,19 +51,21 @@ def regress(
     data
         A DataFrame, a mapping of arrays, or the path of a table.
     sigma
-        A sum of `s()`, `te()`, linear and categorical terms; `"1"` is constant. By default it is
+        A sum of `s()`, `te()`, `shrink()`, linear and categorical terms; `"1"` is constant. By default it is
         built from the mean's covariates.
     prior, mean_prior
         The prior of the smooth terms of sigma, and of the mean: one prior, or a mapping from terms
         to priors. The default is `AdaptiveSpline`.
     beta_prior
         `Normal` or `Uniform`, for each linear coefficient of the mean in the data's units. The
-        default is flat in effect, whatever the units. Only under that default are the coefficients
-        corrected for skewed residuals, as `fit.notes` then reports.
+        default is flat in effect, whatever the units.
     bounds
         For covariates of smooth terms, the interval to map linearly onto [0, 1].
     errors
-        "normal", or "student" with learnt degrees of freedom; sigma is then the scale.
+        "robust" assumes only that the mean and sigma are the conditional mean and sd, and learns a law
+        for predictions. "normal", and "student" with learnt degrees of freedom, give the exact joint
+        posterior under that law; for the latter, sigma is the scale. The default is "robust", or "normal"
+        if `prior` is one of the papers'.
     weights
         A column w: the variance of row i is sigma(x_i)^2 / w_i.
     missing
@@ -72,7 +74,7 @@ def regress(
         Settles what a file leaves ambiguous, such as its decimal mark.
     chains, draws, target_ess
         With `draws=None`, sample until the bulk ESS reaches `target_ess` and R-hat is at most 1.01
-        for the coefficients, sigma, the levels and the scales, or until there are 100 draws for
+        for the coefficients, sigma, the levels and the scales, with tails that mix too, or until there are 100 draws for
         each one of `target_ess`. Otherwise take `draws` per chain.
     seed
         The same seed gives the same draws on the same device.

@@ -44,6 +44,8 @@ def posterior_mode(
 ) -> RegressionMode:
     """A point estimate with no sampling. The arguments are those of `regress`.
 
+    It is the mode under normal errors, unless `errors` is "student".
+
     Levels, shapes and scales take their most probable values, with the coefficients integrated out
     approximately. The coefficients then maximise the exact posterior density, by L-BFGS.
     Constrained coefficients do so in the unconstrained coordinates that the sampler uses.
