@@ -59,9 +59,11 @@ def right_model(case: str, seed: int) -> tuple[str, pd.DataFrame]:
     formula, law, n, groups, step = CASES[case]
     rng = np.random.default_rng(seed)
     x, g = rng.random(n), np.arange(n) % groups
+    if "s(" in formula:  # with thin ends, where a smooth could bend to one row
+        x = rng.beta(6, 6, n)
     if case == "one-row categories":
         g = np.where(np.arange(n) < 100, np.arange(n) + 20, g % 20)
-    mean = ("x" in formula) * (np.sin(6 * x) if "s(" in formula else 2 * x) + rng.normal(size=groups)[g]
+    mean = ("x" in formula) * (3 * np.sin(12 * x) if "s(" in formula else 2 * x) + rng.normal(size=groups)[g]
     sd = 1 + x if "x" in formula else 1 + g / groups
     y = mean + sd * CONTINUOUS[law](rng, x)
     return formula, pd.DataFrame(

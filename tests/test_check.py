@@ -133,7 +133,7 @@ def test_a_binding_cap_is_a_finding_and_is_printed_once(engel_fit):
     curve = engel_fit.curves[0]
     capped = dataclasses.replace(curve, axis_levels=np.full_like(curve.axis_levels, curve.caps[0]))
     term = SmoothTerm(
-        curve.label, bh.AdaptiveSpline(), curve.maps, np.zeros((1, 1)), None, curve.caps, False, False
+        curve.label, bh.AdaptiveSpline(), curve.maps, np.zeros((1, 0)), None, curve.caps, False, False
     )
     (note,) = cap_notes([term], [capped])
     fit = dataclasses.replace(engel_fit, notes=("3 rows were dropped.", note))

@@ -102,7 +102,7 @@ def test_smooths(data):
     [
         ("1", 120, "1"),
         ("log(x) + z + I(z**2) + g + k", 120, "s(log(x)) + s(z) + k + g"),
-        ("poly(x, 2) + rare + spike", 120, "s(x) + shrink(rare)"),
+        ("poly(x, 2) + rare + spike", 120, "s(x) + shrink(spike) + shrink(rare)"),
         ("x + sq + miles + z", 120, "s(x) + s(z)"),
         ("sq + x + C(six, reference=2)", 120, "s(x) + shrink(C(six, reference='2'))"),
         ("x + C(id)", 120, "s(x)"),

@@ -152,7 +152,10 @@ def one_wild_value(rows, value):
     return pd.DataFrame({"x": x, "y": y}, range(1000, 1500))
 
 
-@pytest.mark.parametrize(("rows", "value"), [([400], 9999), ([400], -1e9), ([400, 3, 77], 999)])
+@pytest.mark.parametrize(
+    ("rows", "value"),
+    [([400], 9999), ([400], -1e9), ([400, 3, 77], 999), ([400, *range(400 + 1, 420)], -999)],
+)
 def test_wild_values_are_named_and_leave_the_fit_alone(rows, value):
     data = one_wild_value(rows, value)
     with pytest.warns(bh.DataWarning, match="Wild rows.*1400"):
@@ -171,6 +174,40 @@ def test_a_lesser_outlier_counts_in_the_mean_but_does_not_bend_sigma(value):
     sigma = fit.predict({"x": [0.1, 0.9]})["sigma"]
     assert fit.notes == () and sigma[1] / sigma[0] == pytest.approx(1.1 / 0.3, rel=0.3)
     assert "most outlying rows: 1400," in " ".join(fit.check().findings)
+
+
+@pytest.mark.parametrize("size", [2, 3, 5])
+def test_a_wild_value_in_a_tiny_category_is_told_from_the_others(size):
+    data = one_wild_value([0], 9999).assign(g=np.where(np.arange(500) < size, "b", "a"))
+    fit = quick("y ~ x + g", data)
+    assert list(np.flatnonzero(fit.left_out.is_wild)) == [0] and fit.summary().loc["x", "sd"] < 0.15
+
+
+def test_a_far_category_is_not_wild_and_wild_rows_can_be_kept():
+    data = one_wild_value([0, 1, 2], [9999, 9998, 9999.5]).assign(g=np.arange(500) < 3)
+    assert not quick("y ~ x + g", data).left_out.is_wild.any()
+    kept = bh.regress("y ~ 1", data, wild="keep").summary().iloc[0]
+    assert abs(kept["mean"] - data.y.mean()) < 0.1 * kept["sd"] and kept["sd"] == pytest.approx(
+        data.y.sem(), rel=0.1
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_saturated_mean_gives_the_cell_means_and_their_errors(seed):
+    data = pd.DataFrame({"g": np.arange(500) < 30, "y": np.random.default_rng(seed).lognormal(size=500)})
+    summary, cells = bh.regress("y ~ 0 + g", data, draws=2000).summary(), data.groupby("g").y
+    assert np.all(np.abs(summary["mean"].to_numpy() - cells.mean()) < 0.06 * summary["sd"].to_numpy())
+    np.testing.assert_allclose(summary["sd"], cells.sem(), rtol=0.12)
+
+
+@pytest.mark.parametrize("errors", ["robust", "normal"])
+def test_a_lone_row_in_a_covariates_tail_does_not_decide_a_smooth(errors):
+    rng = np.random.default_rng(0)
+    for x in rng.normal(size=(3, 250)):
+        fit = quick(
+            "y ~ s(x)", {"x": x, "y": np.sin(2 * x) + 0.3 * rng.normal(size=250)}, sigma="1", errors=errors
+        )
+        assert "alone decide" not in str(fit)
 
 
 def test_the_exact_model_also_fits_a_wild_value():

@@ -43,8 +43,8 @@ def run(arguments: argparse.Namespace) -> None:
     from bhsplines.results.output import printable, write_csv
 
     sampling = flags.sampling(arguments) | flags.hardware(arguments)
-    if arguments.mode and sampling:
-        raise InputError(f"--mode does not sample, so {_flag(min(sampling))} has no use with it.")
+    if arguments.mode and (unused := sampling | flags.given(arguments, "wild")):
+        raise InputError(f"--mode does not sample, so {_flag(min(unused))} has no use with it.")
     results = Results(arguments, FIT_FILES + FILES, FIT_PLOTS + PLOTS)
     model = flags.given(arguments, *options.HELP)
     model |= {name: flags.spec(getattr(arguments, name), _flag(name)) for name in options.SPECS}

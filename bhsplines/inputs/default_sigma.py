@@ -48,6 +48,8 @@ def default_sigma(mean: Side, evaluate: Evaluator) -> str:
             bare = not (covariate.is_column or function_name(covariate.tree))
             factor = Factor(f"I({covariate.text})", covariate) if bare else Factor.of(covariate)
             candidates.append(_Candidate(factor.text, factor, 1, False))
+        elif covariate.is_column and not has_distinct(x, 3) and np.ptp(x):  # an indicator of a few rows
+            candidates.append(_Candidate(f"shrink({covariate.text})", Factor.of(covariate), 1, True))
     for factor, codes in sorted(mean.codes(evaluate).items(), key=lambda item: item[1].max()):
         counts = np.bincount(codes)
         is_shrunk = counts.size >= FEWEST_TO_SHRINK or counts.min() < ROWS_PER_COEFFICIENT

@@ -33,6 +33,7 @@ def regress(
     errors: str | None = None,
     weights: str | None = None,
     missing: str = "raise",
+    wild: str = "drop",
     read: ReadOptions | None = None,
     chains: int = 4,
     draws: int | None = None,
@@ -70,6 +71,9 @@ def regress(
         A column w: the variance of row i is sigma(x_i)^2 / w_i.
     missing
         "raise", or "drop" to leave out incomplete rows and report their count.
+    wild
+        "drop": a robust fit gives no weight to a row whose squared residual is over ten times all
+        smaller ones together, and names it in a warning. "keep" counts such rows like any other.
     read
         Settles what a file leaves ambiguous, such as its decimal mark.
     chains, draws, target_ess
@@ -95,7 +99,7 @@ def regress(
     """
     settings = Sampling(chains, draws, target_ess, seed, progress)
     backend = Backend.default(device, precision)
-    options = Options(sigma, prior, mean_prior, beta_prior, bounds, errors, weights, missing)
+    options = Options(sigma, prior, mean_prior, beta_prior, bounds, errors, weights, missing, wild)
     problem, arrays = Problem.learn(formula, data, options, read)
     if options.assumed_errors == "robust":
         without = functools.partial(Problem.build, problem.design, arrays, options)

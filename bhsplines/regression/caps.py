@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bhsplines.inputs.sides import has_distinct
 from bhsplines.priors import Fixed
 from bhsplines.regression.smooths import SmoothTerm
 from bhsplines.results.curve import Curve
@@ -30,11 +31,8 @@ def grow(smooth: SmoothTerm, axis_levels: np.ndarray, law: np.ndarray, top: floa
 def raised(smooth: SmoothTerm, axes: np.ndarray) -> SmoothTerm:
     """The term with the default caps of these axes doubled, as far as there is room; else itself."""
     axes = axes & smooth.can_grow & (np.array(smooth.caps) < smooth.largest_cap)
-    if axes.any() and smooth.x.size:  # finer intervals than the covariate's own steps add nothing
-        axes &= [
-            np.diff(np.unique(x)).min(initial=1) * cap < 1
-            for x, cap in zip(smooth.x, smooth.caps, strict=True)
-        ]
+    if axes.any():
+        axes &= _can_show_more(smooth)
     for factor in (2.0, 1.5, 1.25) if axes.any() else ():
         higher = np.minimum(np.ceil(factor * np.array(smooth.caps)), smooth.largest_cap)
         caps = tuple(np.where(axes, higher, smooth.caps).astype(int).tolist())
@@ -70,12 +68,20 @@ def cap_notes(smooths: Sequence[SmoothTerm], curves: Sequence[Curve]) -> list[st
     notes = []
     for smooth, curve in zip((s for s in smooths if not s.columns), curves, strict=True):
         levels = curve.axis_levels.reshape(-1, len(smooth.caps))
-        if _binding_axes(smooth, levels, np.full(len(levels), 1 / len(levels)), TOP).any():
+        binding = _binding_axes(smooth, levels, np.full(len(levels), 1 / len(levels)), TOP)
+        if binding.any() and (binding & _can_show_more(smooth)).any():
             notes.append(
                 f"The level of {smooth.label} presses against its cap of "
                 f"{' x '.join(map(str, smooth.caps))}; a larger `max_level` allows finer detail."
             )
     return notes
+
+
+def _can_show_more(smooth: SmoothTerm) -> np.ndarray:
+    """On which axes the covariate has more values than the cap has intervals. Finer ones add nothing."""
+    return np.array(
+        [not x.size or has_distinct(x, cap + 2) for x, cap in zip(smooth.x, smooth.caps, strict=True)]
+    )
 
 
 def _binding_axes(smooth: SmoothTerm, axis_levels: np.ndarray, law: np.ndarray, top: float) -> np.ndarray:

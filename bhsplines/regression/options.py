@@ -48,6 +48,7 @@ class Options:
     )
     weights: str | None = _option(None, "COLUMN", "the variance of a row is sigma^2 / weight")
     missing: str = _option("raise", ("raise", "drop"), "what to do about incomplete rows (default: raise)")
+    wild: str = _option("drop", ("drop", "keep"), "what a robust fit does about wild rows (default: drop)")
 
     def __post_init__(self) -> None:
         from bhsplines.inputs.formula import parse_sigma  # late, so that the shell's help needs no JAX

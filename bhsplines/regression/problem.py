@@ -41,6 +41,7 @@ class Problem:
     mean_terms: int
     ties: Ties
     set_aside: np.ndarray | None = None  # rows that are known to be wild
+    finds_wild_rows: bool = True
     mean_log_scale: tuple[float, ...] = ()  # where the joint pilot starts the mean's terms, if that is known
 
     @classmethod
@@ -97,7 +98,19 @@ class Problem:
         _check_one_link(design, of_sigma, noise)
         errors = options.errors if options.errors in JOINT_LAWS else "normal"
         linear_prior = units.linear_prior(options.beta_prior, n, JOINT_LAWS[errors].prior)
-        return cls(design, units, rows, smooths, linear_prior, noise, errors, len(of_mean), ties, set_aside)
+        return cls(
+            design,
+            units,
+            rows,
+            smooths,
+            linear_prior,
+            noise,
+            errors,
+            len(of_mean),
+            ties,
+            set_aside,
+            options.wild == "drop",
+        )
 
     @property
     def sigma_prior(self) -> Prior:

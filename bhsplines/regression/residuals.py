@@ -42,6 +42,11 @@ class Fitted:
         return np.sum(self.mean_parts, axis=0)
 
     @cached_property
+    def is_binary(self) -> bool:
+        """Whether the response has two values, so that its variance and tails follow from its mean."""
+        return bool(np.all((self.y == self.y.min()) | (self.y == self.y.max())))
+
+    @cached_property
     def residual(self) -> np.ndarray:
         """y - mean."""
         return self.y - self.mean

@@ -3,7 +3,7 @@
 import numpy as np
 
 
-def inverse_root(gram: np.ndarray) -> np.ndarray:
+def generalised_root(gram: np.ndarray) -> np.ndarray:
     """R (columns, rank) with R' gram R = I, so that R R' is a generalised inverse of `gram`."""
     diagonal = np.diag(gram)
     norms = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import fdtrc, ndtri
 
-from bhsplines.regression.checks.algebra import inverse_root
+from bhsplines.regression.checks.algebra import generalised_root
 from bhsplines.regression.draws import Estimate
 from bhsplines.regression.residuals import Fitted
-from bhsplines.regression.robust.squares import square_bound
+from bhsplines.regression.robust.squares import bounded_scores, square_bound
 
 MAX_ROWS = 200_000  # beyond which a fixed random sample is tested
 _MAX_CELLS = 30_000_000
@@ -106,7 +106,8 @@ def _ranks(residual: np.ndarray) -> np.ndarray:
 
 def _squares(residual: np.ndarray) -> np.ndarray:
     """Koenker's, bounded as in the fit. Ranks would also answer to a moved heap, or a change of shape."""
-    return np.minimum(residual**2, square_bound(residual**2, np.ones(len(residual))))
+    rows = np.ones(len(residual))
+    return bounded_scores(residual, square_bound(residual**2, rows), rows)
 
 
 class _Tester:
@@ -129,7 +130,7 @@ class _Tester:
         products, total = scores @ self.columns, scores @ scores
 
         def explained(chosen: list[int]) -> tuple[float, int]:
-            root = inverse_root(self.gram[np.ix_(chosen, chosen)])
+            root = generalised_root(self.gram[np.ix_(chosen, chosen)])
             return float(np.sum((products[chosen] @ root) ** 2)), root.shape[1]
 
         (before, spent), found = explained(given), {}

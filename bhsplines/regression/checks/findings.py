@@ -15,7 +15,7 @@ from bhsplines.regression.checks.least_squares import disagreement, least_square
 from bhsplines.regression.checks.shape import error_shape
 from bhsplines.regression.draws import ALONE, Estimate
 from bhsplines.regression.residuals import Fitted
-from bhsplines.regression.robust.squares import WILD
+from bhsplines.regression.robust.wild import WILD
 from bhsplines.results.output import printable
 
 WIDTH = 100
@@ -48,8 +48,8 @@ class Check:
     influential
         The rows that a finding names, with their `residual` and `leverage`, and the largest `shift` of a
         `coefficient` that their removal would cause. Each is `influential`, an `outlier`, `wild` and set
-        aside, a `lone` row of its category, of leverage above 0.99, or 20 times as `far` from the mean as
-        nearly all others, whatever sigma is there.
+        aside, a `lone` row of its category, `alone` in deciding a coefficient, or 20 times as `far` from the
+        mean as nearly all others, whatever sigma is there.
     sigma_range
         The smallest, median and largest sigma over the fitted rows.
     findings
@@ -142,16 +142,16 @@ def set_aside(fit: Estimate) -> str:
     """What to say of a robust fit's wild rows; empty if there are none."""
     if fit.left_out is None or not fit.left_out.is_wild.any():
         return ""
-    rows = listing(fit.data.index[fit.left_out.is_wild], _SHOWN)
+    rows = fit.data.index[fit.left_out.is_wild]
     return (
-        f"Wild rows, which were given no weight: {rows}. The square of each residual is over {WILD:g} times "
-        "all smaller ones together. Check their values. If they are right, transform y, or count them in "
-        'with errors="normal" and sigma="1".'
+        f"Wild rows were given no weight: row{'s' * (len(rows) > 1)} {listing(rows, _SHOWN)}. "
+        f"The square of each residual is over {WILD:g} times all smaller ones together. Check their values. "
+        'If they are right, transform y, or count them in with wild="keep".'
     )
 
 
 def _about_sigma(evidence: Evidence, design: Design, fitted: Fitted) -> list[str]:
-    if not evidence.left_over < _LEFT_OVER:
+    if not evidence.left_over < _LEFT_OVER or (fitted.is_robust and fitted.is_binary):
         return []
     if lacking := [name for name in design.mean.columns if name not in design.sigma.columns]:
         advice = f"Add {listing(lacking)} to `sigma`"
@@ -171,7 +171,7 @@ def _about_rows(influential: pd.DataFrame) -> list[str]:
     def where(mask: pd.Series) -> pd.DataFrame:
         return rows[mask.to_numpy()]
 
-    if len(moving := where(rows["influential"] & (rows["leverage"] <= ALONE))):
+    if len(moving := where(rows["influential"] & ~rows["alone"])):
         findings.append(
             f"Influential rows: {listing(moving.index, _SHOWN)}. Leaving out the first moves "
             f"{moving['coefficient'].iloc[0]} by {moving['shift'].iloc[0]:.1f} sd. Check their values."
@@ -186,7 +186,7 @@ def _about_rows(influential: pd.DataFrame) -> list[str]:
             f"Categories of one row ({len(lone):,}): rows {listing(lone.index, _SHOWN)}. They tell nothing "
             "of the other coefficients or of sigma. To learn their own effects, merge them with others."
         )
-    if len(alone := where((rows["leverage"] > ALONE) & ~rows["lone"])):
+    if len(alone := where(rows["alone"] & ~rows["lone"])):
         findings.append(
             f"Rows that alone decide a part of the mean: {listing(alone.index, _SHOWN)}. Look for a wrong "
             "covariate there."

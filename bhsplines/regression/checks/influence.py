@@ -35,7 +35,9 @@ def influential_rows(fit: Estimate, fitted: Fitted, contrast: Contrast) -> pd.Da
         )
     else:
         outlier, is_large = np.abs(residual) > -ndtri(FALSE_ALARMS / len(residual)), shift > LARGE_SHIFT
-    rows = np.flatnonzero(is_large | (leverage > ALONE) | outlier | far)
+    if fitted.is_binary:  # a rare event is no wrong value
+        outlier, far, is_large = (np.zeros_like(far),) * 3
+    rows = np.flatnonzero(is_large | contrast.is_alone | outlier | far)
     columns = {
         "residual": residual[rows],
         "leverage": leverage[rows],
@@ -45,6 +47,7 @@ def influential_rows(fit: Estimate, fitted: Fitted, contrast: Contrast) -> pd.Da
         "far": far[rows],
         "influential": is_large[rows],
         "wild": fitted.is_wild[rows],
+        "alone": contrast.is_alone[rows],
         "lone": _is_lone(fit.design.mean, fitted.mean_data.linear)[rows],
     }
     return pd.DataFrame(columns, fit.data.index[rows]).sort_values("shift", ascending=False)

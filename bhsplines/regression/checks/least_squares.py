@@ -12,14 +12,15 @@ import pandas as pd
 from scipy.special import ndtr
 
 from bhsplines.inputs import Side, whiten
-from bhsplines.regression.checks.algebra import inverse_root
-from bhsplines.regression.draws import Estimate
+from bhsplines.regression.checks.algebra import generalised_root
+from bhsplines.regression.draws import ALONE, Estimate
 from bhsplines.regression.residuals import Fitted
 
 FALSE_ALARMS = 0.01  # for all the coefficients together
 _SUSPECT = 0.1  # for each one, once the mean is in doubt
 _NEGLIGIBLE = 0.2  # in posterior sds: covers Monte Carlo error, and sigma's being estimated
 _SMALL_CATEGORY = 30  # rows; in fewer, one row is bound to move the category's coefficient
+_BENT = 0.5  # the leverage from which a smooth without its prior bends to a row
 _SHOWN = 6
 _CHUNK_CELLS = 500_000
 
@@ -27,6 +28,7 @@ _CHUNK_CELLS = 500_000
 class Contrast(NamedTuple):
     table: pd.DataFrame
     leverage: np.ndarray  # of each row, with the fitted sigma as weights
+    is_alone: np.ndarray  # whether the linear terms pass through the row, whatever its response
     shift: np.ndarray  # the most that leaving each row out would move a coefficient, in posterior sds
     coefficient: np.ndarray  # which one
 
@@ -66,23 +68,25 @@ def least_squares(fit: Estimate, fitted: Fitted) -> Contrast:
     # The posterior mean acts as weighted least squares on these working residuals, with these weights.
     of_residual, of_weight = fitted.law.working(fitted.standardised)
     working, precision = fitted.residual * of_residual, fitted.scale**-2 * of_weight * ~fitted.is_wild
-    weights, target = fitted.weights, fitted.y - fitted.mean_parts[0]
+    weights, target = fitted.weights * ~fitted.is_wild, fitted.y - fitted.mean_parts[0]
 
     grams, products = np.zeros((2, columns.width, columns.width)), np.zeros((2, columns.width))
     for rows, z in columns:
         for gram, product, w, y in zip(grams, products, (weights, precision), (target, working), strict=True):
             gram += (z * w[rows]) @ z.T
             product += z @ (w[rows] * y[rows])
-    roots = [inverse_root(gram) for gram in grams]
+    roots = [generalised_root(gram) for gram in grams]
     solutions = [product @ root for product, root in zip(products, roots, strict=True)]
     to_beta = [columns.whitening @ root[:p] for root in roots]
 
     hc3, gap_variance, leverage = np.zeros(p), np.zeros(p), np.empty(len(target))
     per_sd = _is_shared(fit.design.mean, fitted.mean_data.linear) / np.where(sd > 0, sd, np.inf)
+    linear_root, of_linear = generalised_root(grams[1][:p, :p]), np.empty(len(target))
     moved, which = np.zeros(len(target)), np.full(len(target), p)
     for rows, z in columns:
         plain, efficient = (root.T @ z for root in roots)
         leverage[rows] = precision[rows] * (efficient**2).sum(0)
+        of_linear[rows] = precision[rows] * ((linear_root.T @ z[:p]) ** 2).sum(0)
         pull, efficient_pull = to_beta[0] @ plain * weights[rows], to_beta[1] @ efficient * precision[rows]
         residual, spare = target[rows] - solutions[0] @ plain, 1 - weights[rows] * (plain**2).sum(0)
         plain_errors = pull * _held_out(residual, spare, fitted.scale[rows])
@@ -108,9 +112,10 @@ def least_squares(fit: Estimate, fitted: Fitted) -> Contrast:
     disagrees = (p_value < _SUSPECT) & (p_value < FALSE_ALARMS * _shares(fit.design.mean)).any()
     table = {"mean": mean, "sd": sd, "least_squares": estimate, "hc3": error, "gain": error / sd}
     index = pd.Index(fit.design.mean.names, name="coefficient")
-    return Contrast(
-        pd.DataFrame(table | {"z": z_score, "disagrees": disagrees}, index), leverage.clip(0, 1), moved, which
-    )
+    moved[leverage - of_linear > _BENT] = 0.0
+    leverage = leverage.clip(0, 1) if fit.left_out is None else fit.left_out.leverage
+    table |= {"z": z_score, "disagrees": disagrees}
+    return Contrast(pd.DataFrame(table, index), leverage, of_linear > ALONE, moved, which)
 
 
 def disagreement(table: pd.DataFrame) -> str:

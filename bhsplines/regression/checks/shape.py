@@ -33,7 +33,7 @@ def error_shape(fitted: Fitted, leverage: np.ndarray, shown: np.ndarray) -> Shap
     skew, kurtosis = moments(fitted.normal_residual[shown])
     if not fitted.is_robust:  # a learnt law has whatever shape the residuals have
         findings += _against_the_law(fitted, z, skew, kurtosis)
-    if not (findings and fitted.is_robust):  # a heap explains the limits too
+    if not (fitted.is_robust and (findings or fitted.is_binary)):  # a heap explains the limits too
         # A rounded response stands for an interval, and a residual is smaller than its error.
         half = np.diff(values).min() / 2 / fitted.scale if counts.max() > 1 else 0.0
         ends = ((fitted.standardised + sign * half)[shown] / np.sqrt(1 - leverage[shown]) for sign in (-1, 1))
@@ -102,10 +102,12 @@ def _heap(values: np.ndarray, counts: np.ndarray, is_robust: bool) -> list[str]:
     second, most = np.sort(counts)[-2:]
     if most < max(_HEAP * counts.sum(), 3 * second, 10):
         return []
-    consequence = (
-        "The coefficients and sigma allow for that, but prediction limits and densities do not: for those, "
-        "fit the other rows apart."
-        if is_robust
-        else f"Continuous errors cannot give that; for the coefficients and sigma, {_USE_DEFAULT}."
-    )
-    return [f"{most / counts.sum():.0%} of the responses equal {values[counts.argmax()]:g}. {consequence}"]
+    if not is_robust:
+        consequence = f"Continuous errors cannot give that; for the coefficients and sigma, {_USE_DEFAULT}."
+    else:
+        advice = (
+            "the mean gives the probability" if len(values) == 2 else "for those, fit the other rows apart"
+        )
+        consequence = f"The coefficients and sigma allow for that, but prediction limits do not: {advice}."
+    share = "Over 99%" if most > 0.99 * counts.sum() else f"{most / counts.sum():.0%}"
+    return [f"{share} of the responses equal {values[counts.argmax()]:g}. {consequence}"]

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from bhsplines.errors import InputError
 from bhsplines.likelihoods.points import bucket
@@ -51,8 +52,19 @@ class SigmaDesign:
     def average(self, values: np.ndarray) -> np.ndarray:
         return self.total(values) / self.sizes
 
-    def by_row(self, values: np.ndarray) -> np.ndarray:
-        return values if self.point is None else values[self.point]
+    def add(self, totals: np.ndarray, rows: slice, values: np.ndarray) -> None:
+        """Add the (row, column) values of some rows to the totals of their points."""
+        if self.point is None:
+            totals[rows] += values
+        else:
+            starts = np.arange(len(values) + 1)
+            totals += (
+                sparse.csc_array((np.ones(len(values)), self.point[rows], starts), (len(totals), len(values)))
+                @ values
+            )
+
+    def by_row(self, values: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
+        return values[rows] if self.point is None else values[self.point[rows]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,7 +26,7 @@ def sample_mean(
     backend: Backend,
     first: int,
 ) -> Sampled:
-    """At least `first` draws in each chain. `spread` is the variance of log sigma at each row."""
+    """At least `first` draws in each chain. `spread` is as in `sandwich`."""
     problem, quadratic = blocks.of_mean, sandwich(blocks, fit, spread)
     proposal = Proposal.of(blocks.mean, quadratic, problem.linear_prior, fit.log_scale, is_exact=True)
     is_exact = not problem.smooths and problem.linear_prior.box is None
@@ -39,6 +39,7 @@ def sandwich(blocks: Blocks, fit: MeanFit, spread: np.ndarray) -> Quadratic:
     """The weighted least-squares likelihood, with HC3's covariance in every direction that the data decide.
 
     Those are the linear columns, and the directions of the terms in which the data outweigh the prior.
+    `spread` is the variance that log sigma would have at each row under normal errors.
     """
     columns, ties, (gram, score) = blocks.mean, blocks.problem.ties, fit.quadratic
     if not (directions := _decided(columns, fit)).size:

@@ -7,7 +7,8 @@ import numpy as np
 
 from bhsplines.regression.problem import SET_ASIDE
 from bhsplines.regression.robust.designs import Blocks, SigmaDesign
-from bhsplines.regression.robust.squares import Squares, wild_rows
+from bhsplines.regression.robust.squares import Squares
+from bhsplines.regression.robust.wild import wild_residuals, wild_responses
 from bhsplines.regression.standardise import misleading_rows
 from bhsplines.samplers.blocks import ridge
 from bhsplines.samplers.blocks.columns import Columns, Quadratic
@@ -26,6 +27,7 @@ class MeanFit:
 
     quadratic: Quadratic
     log_scale: np.ndarray
+    root: np.ndarray  # theta's covariance is root root'
     precision: np.ndarray
     residual: np.ndarray
     leverage: np.ndarray
@@ -37,10 +39,11 @@ class MeanFit:
         noise = precision @ y**2, max(len(y) - columns.linear.shape[1], 1)
         fit = ridge.solve(columns, ridge.in_parameters(columns, quadratic), log_scale)
         fit, log_size = ridge.learn_scales(columns, fit, noise)
-        variance = columns.variances(ridge.to_theta(columns, fit.root))
+        root = ridge.to_theta(columns, fit.root)
+        variance = columns.variances(root)
         residual = y - columns @ ridge.to_theta(columns, fit.parameters)
         leverage = np.minimum(precision * variance, 1.0)
-        return cls(quadratic, fit.log_scale + log_size, precision, residual, leverage, variance)
+        return cls(quadratic, fit.log_scale + log_size, root, precision, residual, leverage, variance)
 
     @cached_property
     def spare(self) -> np.ndarray:
@@ -67,14 +70,15 @@ class SigmaFit:
         """The sigma^2 that the row's likelihood meets on average, 1 / E[1 / sigma^2]."""
         return np.exp(2 * (self.eta - self.spread))
 
-    @cached_property
-    def held_out(self) -> np.ndarray:
-        """E[sigma^2] without the row. A weight that depended on the row's own error would bias the mean."""
-        return np.exp(2 * (self.eta - self.pull + self.spread))
+    def expected(self, pull: np.ndarray | float) -> np.ndarray:
+        """E[sigma^2], with this pull taken out of log sigma."""
+        return np.exp(2 * (self.eta - pull + self.spread))
 
-    def precision(self, weight: np.ndarray, is_wild: np.ndarray) -> np.ndarray:
+    def precision(
+        self, weight: np.ndarray, is_wild: np.ndarray, pull: np.ndarray | float = 0.0
+    ) -> np.ndarray:
         """Each row's weight in the mean."""
-        return np.where(is_wild, SET_ASIDE, 1.0) * weight / self.held_out
+        return np.where(is_wild, SET_ASIDE, 1.0) * weight / self.expected(pull)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,15 +88,19 @@ class Pilot:
     squares: Squares
     is_wild: np.ndarray
     log_scale: np.ndarray  # of sigma's terms
+    is_settled: bool
 
 
 def fit_pilot(blocks: Blocks, start: Pilot | None = None) -> Pilot:
     """From least squares, or from the pilot of the same rows under other caps."""
-    rows, ties, blur = blocks.problem.rows, blocks.problem.ties, blocks.problem.noise.floor
-    y, weight, n = rows.y[0], rows.weight[0], len(rows.count)
+    problem = blocks.problem
+    rows, ties, blur, known = problem.rows, problem.ties, problem.noise.floor, problem.set_aside
+    y, weight = rows.y[0], rows.weight[0]
     if start is None:
-        known = blocks.problem.set_aside
-        sigma, is_wild = SigmaFit(*np.zeros((3, n))), misleading_rows(rows) if known is None else known
+        sigma = SigmaFit(*np.zeros((3, len(y))))
+        is_wild = (
+            misleading_rows(rows) | wild_responses(ties) if known is None else known
+        ) & problem.finds_wild_rows
         mean_scale, log_scale = ridge.first_scales(blocks.mean), ridge.first_scales(blocks.sigma.columns)
     else:
         sigma, is_wild, mean_scale, log_scale = (
@@ -101,36 +109,31 @@ def fit_pilot(blocks: Blocks, start: Pilot | None = None) -> Pilot:
             start.mean.log_scale,
             start.log_scale,
         )
-    trial = WILD_ROUNDS if start is None and blocks.problem.set_aside is None else 0
+    trial = WILD_ROUNDS if start is None and known is None else 0
     for done in range(MAX_ROUNDS):
         mean = MeanFit.of(blocks.mean, y, sigma.precision(weight, is_wild), mean_scale)
-        count, factor = mean.spare, weight * (mean.spare > 0)
+        count, factor, held_out = mean.spare, weight * (mean.spare > 0), sigma.expected(sigma.pull)
         if is_wild.any():  # what the residual of a row that was set aside would have been with it
-            left = 1 / (1 + is_wild * weight * mean.variance / sigma.held_out)
+            left = 1 / (1 + is_wild * weight * mean.variance / held_out)
             count, factor = count * left, factor * left**2
-        raw = square = factor * mean.residual**2 + count * blur**2
-        if ties.has_heap:
-            square = factor * ties.squares(mean.residual, mean.variance) + count * blur**2
-        was_wild = is_wild
-        is_wild = wild_rows(raw / (np.maximum(count, 1e-300) * sigma.held_out), count, n - ties.counts.max())
+        was_wild, raw = is_wild, factor * mean.residual**2 + count * blur**2
+        if problem.finds_wild_rows:
+            is_wild = wild_residuals(raw / (np.maximum(count, 1e-300) * held_out), count, ties)
         if done >= trial and is_wild.any():
-            count, raw, square = (values * ~is_wild for values in (count, raw, square))
-        given, previous, mean_scale = (
-            (count, raw, square, sigma.variance, sigma.pull, is_wild),
-            sigma,
-            mean.log_scale,
+            count, factor, raw = (values * ~is_wild for values in (count, factor, raw))
+        steadier = (
+            factor * ties.squares(mean.residual, mean.variance) + count * blur**2 if ties.has_heap else None
         )
-        sigma, log_scale = _fit_sigma(blocks, squares := Squares.of(*given), sigma, log_scale)
+        given = count, np.copysign(np.sqrt(raw), mean.residual), steadier, sigma.variance, sigma.pull, is_wild
+        squares, previous, mean_scale = Squares.of(*given), sigma, mean.log_scale
+        sigma, log_scale = _fit_sigma(blocks, squares, sigma, log_scale)
+        change = np.max(np.abs(sigma.eta - previous.eta) - SETTLED * np.sqrt(sigma.spread))
         is_known = np.array_equal(was_wild, is_wild) and (done >= trial or not is_wild.any())
-        if (
-            done
-            and is_known
-            and np.max(np.abs(sigma.eta - previous.eta) - SETTLED * sigma.spread**0.5) < NEGLIGIBLE
-        ):
+        if is_settled := bool(done and is_known and change < NEGLIGIBLE):
             break
     if not blocks.of_sigma.is_log_linear:  # under another link, sigma's level cannot be moved alone
         squares = Squares.of(*given, is_bounded=False)
-    return Pilot(mean, sigma, squares, is_wild, log_scale)
+    return Pilot(mean, sigma, squares, is_wild, log_scale, is_settled)
 
 
 def expansion(columns: Columns, count: np.ndarray, ratio: np.ndarray, eta: np.ndarray) -> Quadratic:

@@ -10,8 +10,9 @@ from bhsplines.likelihoods.blocks import SquaresBlock
 from bhsplines.regression import joint
 from bhsplines.regression.problem import Problem
 from bhsplines.regression.robust.designs import Blocks, SigmaDesign
-from bhsplines.regression.robust.pilot import Pilot, SigmaFit, at_points, expansion
+from bhsplines.regression.robust.pilot import MeanFit, Pilot, SigmaFit, at_points, expansion
 from bhsplines.runtime.backend import Backend
+from bhsplines.samplers.blocks.columns import Columns
 from bhsplines.samplers.blocks.proposal import Proposal
 from bhsplines.samplers.blocks.schedule import sample_block
 from bhsplines.samplers.convergence import Attempt
@@ -81,8 +82,12 @@ def sample_with_moves(
     return joint.sample(dataclasses.replace(problem, rows=rows), settings, backend, attempts)
 
 
-def sigma_at_rows(blocks: Blocks, pilot: Pilot, problem: Problem, draw: Draw) -> SigmaFit:
-    """From draws of `problem`, which is sigma's block with its final caps."""
+def sigma_at_rows(blocks: Blocks, pilot: Pilot, problem: Problem, draw: Draw) -> tuple[SigmaFit, np.ndarray]:
+    """From draws of `problem`, sigma's block with its final caps; and the pull that would bias the mean.
+
+    A row that raises sigma loses weight. Where the rows that share its mean lose as much, nothing changes.
+    So of the variance C_ii of log sigma, only C_ii - sum_j H_ij C_ij counts, for the mean's hat matrix H.
+    """
     design = blocks.sigma if problem is blocks.of_pilot else SigmaDesign.of(problem)
     columns, count = design.columns, np.prod(draw.log_scale.shape[:2])
     some = np.linspace(0, count - 1, min(count, MEAN_DRAWS)).astype(int)
@@ -91,9 +96,27 @@ def sigma_at_rows(blocks: Blocks, pilot: Pilot, problem: Problem, draw: Draw) ->
         [linear.T, *(space.lift(level[:, i], smooth[i]) for i, space in enumerate(columns.spaces))]
     )
     centre, few = theta.mean(1), theta[:, :: -(-len(some) // VARIANCE_DRAWS)]
-    if problem.is_log_linear:
-        spread = columns.variances((few - centre[:, None]) / np.sqrt(few.shape[1]))
-        return SigmaFit.of(design, pilot.squares, columns @ centre, spread)
-    variance = problem.model.link.variance
-    spread = np.concatenate([np.log(variance(eta)).var(1) / 4 for _, eta in columns.products(few)])
-    return SigmaFit.of(design, pilot.squares, np.log(variance(columns @ centre)) / 2, spread)
+    root, eta = (few - centre[:, None]) / np.sqrt(few.shape[1]), columns @ centre
+    spread = of_eta = columns.variances(root)
+    if not problem.is_log_linear:
+        variance = problem.model.link.variance
+        spread = np.concatenate([np.log(variance(part)).var(1) / 4 for _, part in columns.products(few)])
+        eta = np.log(variance(eta)) / 2
+    fitted = SigmaFit.of(design, pilot.squares, eta, spread)
+    own = 1 - _shared(blocks.mean, pilot.mean, design, root) / np.maximum(design.by_row(of_eta), 1e-300)
+    return fitted, pilot.squares.pull(fitted.variance, fitted.spread * own.clip(0, 1))
+
+
+def _shared(columns: Columns, mean: MeanFit, design: SigmaDesign, root: np.ndarray) -> np.ndarray:
+    """sum_j H_ij C_ij at each row, where the covariance of sigma's theta is root root'."""
+    points, width = design.columns, mean.root.shape[1]
+    totals = np.zeros((len(points.linear), width))
+    for rows, part in columns.products(mean.root):
+        design.add(totals, rows, part * mean.precision[rows, None])
+    table = points @ (root @ (root.T @ points.sums(totals)))
+    return np.concatenate(
+        [
+            np.einsum("ij,ij->i", part, design.by_row(table, rows))
+            for rows, part in columns.products(mean.root)
+        ]
+    )

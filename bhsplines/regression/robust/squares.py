@@ -5,14 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-# A row is wild when its squared residual is this many times the sum of all smaller ones. Under a
-# log-normal law, 200 rows hold such a one a few times in a thousand, and more rows more seldom.
-WILD = 10.0
-WILD_SHARE = 0.01  # of the rows, at most; more than that are the law's own tail
-FEWEST_FOR_WILD = 20  # rows off the commonest response; among fewer, no value stands out
-NOT_NORMAL = 6.0  # sds, which a normal error passes twice in a billion times
-MOST_REMOVED = 0.75  # of sigma^2 by one row: the prior, which the formula leaves out, holds the rest
 LEAST_BOUND = 9.0  # on a squared residual, in sigma^2: normal errors seldom reach it
+MOST_REMOVED = 0.75  # of sigma^2 by one row: the prior, which the formula leaves out, holds the rest
 
 
 class Squares(NamedTuple):
@@ -21,47 +15,50 @@ class Squares(NamedTuple):
     rows: np.ndarray  # 1 - leverage: the part of the row that the mean has left
     square: np.ndarray  # bounded, and then rescaled so that sigma stays a standard deviation
     power: float
-    spread: float  # the variance of the standardised squares, unbounded: 2 under normal errors
+    square_variance: float  # of the standardised squares, unbounded: 2 under normal errors
 
     @classmethod
     def of(
         cls,
-        count: np.ndarray,
-        raw: np.ndarray,
-        square: np.ndarray,
+        rows: np.ndarray,
+        residual: np.ndarray,
+        square: np.ndarray | None,
         variance: np.ndarray,
         pull: np.ndarray,
         is_wild: np.ndarray,
         is_bounded: bool = True,
     ) -> "Squares":
-        """From the `raw` squared residuals, and the same or steadier ones to fit sigma to.
+        """From the residuals and, where there are any, steadier squares to fit sigma to.
 
         `variance` is sigma^2 at each row, and `pull` the row's own on log sigma. Wild rows count in neither
         sigma's level nor the power.
         """
-        usual, expected = count * ~is_wild, np.maximum(count, 1e-12) * variance
-        n, ratio = usual.sum(), raw / expected
-        held_out = ratio * np.exp(2 * pull)
+        usual, expected = rows * ~is_wild, np.maximum(rows, 1e-12) * variance
+        n, z = usual.sum(), residual / np.sqrt(expected)
+        ratio, held_out = z * z, z * np.exp(pull)
 
-        def spread(values: np.ndarray) -> float:
-            """The variance of values that are scaled to average one."""
+        def relative_variance(values: np.ndarray) -> float:
             return max(float(usual @ values**2 * n / (usual @ values) ** 2 - 1), 1e-3)
 
+        square_variance = relative_variance(held_out**2)
+        power = 2 / square_variance
         if not is_bounded:
-            return cls(count, square, min(1.0, 2 / spread(held_out)), spread(held_out))
+            return cls(rows, residual**2 if square is None else square, min(1.0, power), square_variance)
         bound = square_bound(ratio, usual)
         bounded = np.minimum(ratio, bound)
         # An estimate's variance is its score's over the squared slope, to which bounded rows add nothing.
-        slope = max(usual @ (ratio * (ratio < bound)) / (usual @ bounded), 0.5)
-        power = min(1.0, 2 * slope**2 / spread(np.minimum(held_out, bound)))
-        if square is not raw:
+        slope = usual @ (ratio * (ratio < bound)) / (usual @ bounded)
+        power = max(power, 2 * slope**2 / relative_variance(bounded_scores(held_out, bound, usual)))
+        if square is not None:
             ratio = square / expected
             bounded = np.minimum(ratio, square_bound(ratio, usual))
-        return cls(count, bounded * (usual @ ratio / (usual @ bounded)) * expected, power, spread(held_out))
+        return cls(
+            rows, bounded * (usual @ ratio / (usual @ bounded)) * expected, min(1.0, power), square_variance
+        )
 
-    def level_variance(self, least_spread: float) -> float:
-        """The variance of log sigma's level, beyond what the likelihood of the bounded squares gives."""
-        return max(max(self.spread, least_spread) - 2 / self.power, 0.0) / (4 * self.rows.sum())
+    def level_variance(self, least: float) -> float:
+        """The variance of log sigma's level beyond the bounded squares', for this least `square_variance`."""
+        return max(max(self.square_variance, least) - 2 / self.power, 0.0) / (4 * self.rows.sum())
 
     def pull(self, variance: np.ndarray, spread: np.ndarray) -> np.ndarray:
         """How far each row has moved log sigma there, whose posterior variance is `spread`."""
@@ -71,7 +68,7 @@ class Squares(NamedTuple):
     def removal(self, variance: np.ndarray, spread: np.ndarray, raw: np.ndarray) -> np.ndarray:
         """How far log sigma would fall without each row, whose `raw` square also counts in sigma's level.
 
-        It is exact in a group with one sigma. As a weight it would hand an outlier a large say, so the
+        It is exact in a group with one sigma. In a weight it would hand an outlier a large say, so the
         weights use `pull`, which agrees with it to first order.
         """
         share = np.minimum(2 * self.power * spread, 0.5)
@@ -81,31 +78,22 @@ class Squares(NamedTuple):
         return -np.log1p(-np.minimum(change / (1 - share), MOST_REMOVED)) / 2
 
 
-def square_bound(ratio: np.ndarray, count: np.ndarray) -> float:
+def square_bound(ratio: np.ndarray, rows: np.ndarray) -> float:
     """The most that a squared standardised residual may say about sigma's shape.
 
     It grows as sqrt(n), so that sigma stays consistent where the errors' shape changes too. It cuts at
     most sqrt(n) / 2 rows, or it would hide rare events altogether.
     """
-    n = count.sum()
-    top = max(len(ratio) - math.ceil(math.sqrt(n) / 2), 0)
-    least = max(math.sqrt(n) / 2, LEAST_BOUND) * (count @ ratio) / n
-    return float(max(least, np.partition(ratio * (count > 0.1), top)[top]))
+    n = rows.sum()
+    least, top = max(math.sqrt(n) / 2, LEAST_BOUND) * (rows @ ratio) / n, math.ceil(math.sqrt(n) / 2)
+    beyond = np.sort(ratio[(ratio > least) & (rows > 0.1)])
+    return float(beyond[-top] if len(beyond) >= top else least)
 
 
-def wild_rows(ratio: np.ndarray, count: np.ndarray, candidates: int) -> np.ndarray:
-    """Which squared held-out residuals, over their variances, no law with a finite variance would give.
+def bounded_scores(z: np.ndarray, bound: float, rows: np.ndarray) -> np.ndarray:
+    """Each row's part in a sum of bounded squares: its own, and what it adds by moving the mean.
 
-    At a far covariate, that variance is mostly the prediction's, whose error is nearly normal. Once that
-    is ruled out, the residual is measured against sigma alone.
+    The second is nil for plain squares, which are least at the mean. Bounded ones are not, under skew.
     """
-    ratio = ratio / np.where(ratio > NOT_NORMAL**2, np.maximum(count, 1e-100), 1.0)
-    is_wild, most = np.zeros(len(ratio), bool), 1 + int(WILD_SHARE * candidates)
-    if min(candidates, int(np.count_nonzero(ratio))) < FEWEST_FOR_WILD:
-        return is_wild
-    order = np.argpartition(ratio, -most)
-    top = order[-most:][np.argsort(ratio[order[-most:]])]
-    smaller = ratio[order[:-most]].sum() + np.append(0.0, np.cumsum(ratio[top][:-1]))
-    if (apart := ratio[top] > WILD * smaller).any():
-        is_wild[top[apart.argmax() :]] = True
-    return is_wild
+    square, n = z * z, rows.sum()
+    return np.minimum(square, bound) - 2 * (rows @ (z * (square < bound)) / n) * (z - rows @ z / n)

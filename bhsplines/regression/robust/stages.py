@@ -42,10 +42,13 @@ def sample(
     y, weight = rows.y[0], rows.weight[0]
 
     blocks, pilot, of_sigma, sigma = _sample_sigma(blocks, pilot, settings, seeds[0], backend)
-    fitted = sigma_at_rows(blocks, pilot, of_sigma, sigma.draws)
+    fitted, own_pull = sigma_at_rows(blocks, pilot, of_sigma, sigma.draws)
 
-    weighted = MeanFit.of(blocks.mean, y, fitted.precision(weight, pilot.is_wild), pilot.mean.log_scale)
-    mean = mean_block.sample_mean(blocks, weighted, fitted.spread, settings, seeds[1], backend, sigma.count)
+    weighted = MeanFit.of(
+        blocks.mean, y, fitted.precision(weight, pilot.is_wild, own_pull), pilot.mean.log_scale
+    )
+    doubt = pilot.squares.power * fitted.spread
+    mean = mean_block.sample_mean(blocks, weighted, doubt, settings, seeds[1], backend, sigma.count)
     sigma.keep_up_with(mean)
 
     # Halfway between sigma with the row and without it, the residuals are as large as new errors.
@@ -110,7 +113,9 @@ def _sample_sigma(
     blocks: Blocks, pilot: Pilot, settings: Sampling, seed: np.random.SeedSequence, backend: Backend
 ) -> tuple[Blocks, Pilot, Problem, Sampled]:
     """Sigma's block. A cap that binds is raised, first on the tables' word and then on the draws'."""
-    attempts: list[Attempt] = []
+    attempts = (
+        [] if pilot.is_settled else [Attempt("pilot", np.nan, outcome="it was stopped before it settled")]
+    )
     with contextlib.suppress(MixesPoorly):
         while (problem := blocks.of_sigma).is_log_linear:
             block = SigmaBlock(blocks, pilot)

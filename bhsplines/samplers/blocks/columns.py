@@ -88,8 +88,8 @@ class Columns:
         return self._times(slice(None), theta)
 
     def sums(self, values: np.ndarray) -> np.ndarray:
-        """The transposed design times `values` (point,)."""
-        return np.concatenate([values @ self.linear, self._rows(slice(None)).T @ values])
+        """The transposed design times `values` (point, ...)."""
+        return np.concatenate([self.linear.T @ values, self._rows(slice(None)).T @ values])
 
     def gram(self, weight: np.ndarray) -> np.ndarray:
         p, gram = self.linear.shape[1], np.zeros((self.size, self.size))
