@@ -78,8 +78,8 @@ def regress(
         Settles what a file leaves ambiguous, such as its decimal mark.
     chains, draws, target_ess
         With `draws=None`, sample until the bulk ESS reaches `target_ess` and R-hat is at most 1.01
-        for the coefficients, sigma, the levels and the scales, with tails that mix too, or until there are 100 draws for
-        each one of `target_ess`. Otherwise take `draws` per chain.
+        for the coefficients, sigma, the levels and the scales, with tails that mix too, or until
+        there are 100 draws for each one of `target_ess`. Otherwise take `draws` per chain.
     seed
         The same seed gives the same draws on the same device.
     progress

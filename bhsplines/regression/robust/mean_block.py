@@ -39,7 +39,7 @@ def sandwich(blocks: Blocks, fit: MeanFit, spread: np.ndarray) -> Quadratic:
     """The weighted least-squares likelihood, with HC3's covariance in every direction that the data decide.
 
     Those are the linear columns, and the directions of the terms in which the data outweigh the prior.
-    `spread` is the variance that log sigma would have at each row under normal errors.
+    `spread` is the posterior variance of log sigma at each row.
     """
     columns, ties, (gram, score) = blocks.mean, blocks.problem.ties, fit.quadratic
     if not (directions := _decided(columns, fit)).size:
@@ -48,8 +48,9 @@ def sandwich(blocks: Blocks, fit: MeanFit, spread: np.ndarray) -> Quadratic:
 
     def covariance(squares: np.ndarray) -> np.ndarray:
         # A row of leverage h shows 1 - h^2 of its own variance, and sigma stands in for the rest. The last
-        # factor is E[sigma^2] E[1 / sigma^2], by which a t law's variance exceeds the normal's.
-        variance = fit.precision * (per_square * squares + fit.leverage**2) * np.exp(4 * spread)
+        # factor is E[sigma^2] E[1 / sigma^2] to first order, as in a t law. Its higher orders would rest on
+        # the far tails of sigma's posterior, which a few large squares do not decide.
+        variance = fit.precision * (per_square * squares + fit.leverage**2) * (1 + 4 * spread)
         return functools.reduce(
             np.add, ((part * variance[rows, None]).T @ part for rows, part in columns.products(directions))
         )

@@ -47,8 +47,7 @@ def sample(
     weighted = MeanFit.of(
         blocks.mean, y, fitted.precision(weight, pilot.is_wild, own_pull), pilot.mean.log_scale
     )
-    doubt = pilot.squares.power * fitted.spread
-    mean = mean_block.sample_mean(blocks, weighted, doubt, settings, seeds[1], backend, sigma.count)
+    mean = mean_block.sample_mean(blocks, weighted, fitted.spread, settings, seeds[1], backend, sigma.count)
     sigma.keep_up_with(mean)
 
     # Halfway between sigma with the row and without it, the residuals are as large as new errors.
