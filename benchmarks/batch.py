@@ -55,8 +55,9 @@ def main():
     parser.add_argument("--datasets", type=int, default=200)
     parser.add_argument("--rows", type=int, default=500)
     parser.add_argument("--no-peer", action="store_true")
+    parser.add_argument("--errors", default="robust")
     arguments = parser.parse_args()
-    case, count = Case("", arguments.rows), arguments.datasets
+    case, count = Case("", arguments.rows, errors=arguments.errors), arguments.datasets
     frames = [case.data(seed) for seed in range(count)]
     print(machine(), end="\n\n")
     table = Table("Sampler", "Data sets", "Seconds", "Fits per second", "Reached ESS 1,000", "Notes")

@@ -16,12 +16,17 @@ class Case(NamedTuple):
     sigma: str = "s(x1)"
     coefficients: int = 5
     smooth_mean: bool = False
-    errors: str = "normal"
+    errors: str = "robust"
     prior: Any = None
 
     @property
     def covariates(self) -> list[str]:
         return [f"x{j}" for j in range(1, self.coefficients)]
+
+    @property
+    def law(self) -> str:
+        """Of the simulated errors, and in the peers' models."""
+        return "student" if self.errors == "student" else "normal"
 
     @property
     def formula(self) -> str:
@@ -80,7 +85,7 @@ _ZHAO = {
     "dirichlet": ("`LogSpline`, Dirichlet", bh.LogSpline(coefficients=bh.Dirichlet(1))),
 }
 ZHAO_CASES = {
-    f"{name}-{label}": Case(title, n, prior=prior)
+    f"{name}-{label}": Case(title, n, errors="normal", prior=prior)
     for label, n in (("1k", 1_000), ("100k", 100_000))
     for name, (title, prior) in _ZHAO.items()
 }

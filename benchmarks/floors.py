@@ -29,7 +29,7 @@ def seconds(case: Case) -> float:
     splines = 2 * (4 * (case.sigma.count("s(") + case.smooth_mean) + 16 * case.sigma.count("te("))
     density = 5 + TRANSCENDENTAL * (1 + (case.errors == "student"))
     columns = case.coefficients + 1 + case.smooth_mean
-    if case.errors == "normal" and case.sigma == "s(x1)":
+    if case.law == "normal" and case.sigma == "s(x1)":
         moments = columns * (columns + 1)
         operations = NODES * (case.n * moments + CHAINS * DRAWS * CELLS * (splines + moments + density))
     else:

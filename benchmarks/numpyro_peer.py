@@ -102,7 +102,7 @@ def _at_levels(smooth: Any, levels: tuple[int, ...]) -> Term:
 def prepare(case: Case, frame: Any, levels: list[tuple[int, ...]], centred: bool) -> tuple:
     """The problem, the layout, the data and a starting point. `levels` are the mean's, then sigma's."""
     design, arrays = Design.learn(case.formula, frame, sigma=case.sigma)
-    problem = Problem.build(design, arrays, Options(prior=case.prior, errors=case.errors))
+    problem = Problem.build(design, arrays, Options(prior=case.prior, errors=case.law))
     terms = tuple(map(_at_levels, problem.smooths, levels))
     bases = tuple(map(_basis, terms, problem.rows.features))
     link = problem.sigma_prior.sigma_link(problem.noise)
@@ -149,7 +149,7 @@ def fit(
 
 def likeliest_levels(case: Case, frame: Any) -> list[tuple[int, ...]]:
     """Each term's most probable level, the mean's terms first, under the prior that the peers fit."""
-    options = case.options | {"prior": case.prior or bh.AdaptiveSpline(shapes=False)}
+    options = case.options | {"errors": case.law, "prior": case.prior or bh.AdaptiveSpline(shapes=False)}
     fit = bh.regress(case.formula, frame, **options, draws=DRAWS, progress=False)
     found = []
     for curve in fit.draws.mean.curves + fit.draws.eta.curves:

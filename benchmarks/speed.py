@@ -67,7 +67,7 @@ def compare(name: str, case: Case, arguments: argparse.Namespace) -> dict:
     peers: dict[str, dict | None] = {report.NUMPYRO: summary(peer_runs, quantities, AGREEMENT)}
     if name in CASES and case.n <= OTHERS_UP_TO:
         terms, form = launch.terms_of(case, levels), peer_runs[0].form
-        job = Job(frame, probes, terms, name, case.errors, form, cores(), repeats, arguments.other_seconds)
+        job = Job(frame, probes, terms, name, case.law, form, cores(), repeats, arguments.other_seconds)
         others = launch.named(arguments, *launch.SAMPLERS, *[launch.GAULSS] * (name == GAULSS_CASE))
         for peer, interpreter in others.items():
             limit = AGREEMENT if peer.our_prior else AGREEMENT_ACROSS_PRIORS
@@ -92,6 +92,7 @@ def main() -> None:
     known = CASES | ZHAO_CASES
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=f"any of {', '.join(known)}; or zhao")
+    parser.add_argument("--joint", action="store_true", help='errors="normal" in place of the default')
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--peer-seconds", type=float, default=30, help="for NumPyro's repeats of a row")
     parser.add_argument("--other-seconds", type=float, default=3, help="the same for each other peer")
@@ -105,7 +106,8 @@ def main() -> None:
 
     def measured() -> Iterator[dict]:
         for name in names:
-            results.append(compare(name, known[name], arguments))
+            case = known[name]._replace(errors=known[name].law) if arguments.joint else known[name]
+            results.append(compare(name, case, arguments))
             yield results[-1]
 
     text = report.Text()

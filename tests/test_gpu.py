@@ -23,9 +23,10 @@ def assert_same_posterior(a, b):
 @pytest.mark.parametrize(
     "case",
     [
-        Case("compressed", 20_000),
+        Case("robust", 2_000, "s(x1) + s(x2)", smooth_mean=True),
+        Case("compressed", 20_000, errors="normal"),
         Case("rows", 1_000, "te(x1, x2) + s(x3)", smooth_mean=True, errors="student"),
-        Case("gamma", 500, prior=bh.LogSpline(coefficients=bh.Gamma(2, 1))),
+        Case("gamma", 500, errors="normal", prior=bh.LogSpline(coefficients=bh.Gamma(2, 1))),
     ],
     ids=lambda case: case.title,
 )

@@ -86,8 +86,8 @@ def test_any_index_and_column_survive(index):
     pd.testing.assert_frame_equal(restored, frame, check_freq=False)
 
 
-@pytest.mark.parametrize("name", ["engel_v1", "terms_v1", "blur_v1"])
-def test_files_of_version_1_still_predict_the_same(name):
+@pytest.mark.parametrize("name", ["engel_v1", "terms_v1", "blur_v1", "robust_v2"])
+def test_kept_files_still_predict_the_same(name):
     fit, expected = bh.load(KEPT / f"{name}.nc"), pd.read_csv(KEPT / f"{name}.csv")
     predicted = fit.predict(KEPT / f"{name}.csv")
     np.testing.assert_allclose(predicted.iloc[:, :6], expected[predicted.columns[:6]], rtol=1e-10)
@@ -121,6 +121,15 @@ def test_files_of_version_1_give_the_answers_of_their_release(name, tmp_path):
             tolerance = 1e-2 if key == "checks" else 1e-7
             np.testing.assert_allclose(answers[key](fit), expected, rtol=tolerance, err_msg=key)
         assert fit.sampler.empty and "sample_stats" not in fit.to_arviz(False)
+
+
+@pytest.mark.filterwarnings("ignore::bhsplines.DataWarning")
+def test_a_robust_fit_of_version_2_keeps_its_law_and_its_wild_row():
+    fit, expected = bh.load(KEPT / "robust_v2.nc"), pd.read_csv(KEPT / "robust_v2.csv")
+    np.testing.assert_allclose(fit.log_predictive(expected), expected["log_predictive"], rtol=1e-7)
+    np.testing.assert_allclose(fit.loo().pointwise["elpd"][:5], expected["loo"], rtol=1e-7)
+    assert np.flatnonzero(fit.left_out.is_wild).tolist() == [7]
+    assert set(fit.sampler["block"]) == {"sigma", "mean"}
 
 
 def test_a_file_names_no_module(saved):
