@@ -2,7 +2,7 @@
 
 The error is the Kullback-Leibler divergence of the fitted noise from the true one, averaged over the
 covariates' law. Ours uses the posterior median of sigma, and mgcv's its REML fit. mgcv's fits are kept in
-the output folder and used again.
+the output folder and used again. `--beside-normal` compares the default with errors="normal", and needs no R.
 """
 
 import argparse
@@ -44,9 +44,9 @@ def mgcv_errors(replicates: dict[str, tuple[Regression, int]], rscript: str, fol
     return pd.DataFrame(errors).T
 
 
-def our_scores(replicates: dict[str, tuple[Regression, int]], prior: bh.AdaptiveSpline) -> pd.DataFrame:
+def our_scores(replicates: dict[str, tuple[Regression, int]], **options) -> pd.DataFrame:
     def job(scenario: Regression, seed: int) -> dict:
-        fit = bh.regress(**scenario.simulate(seed), prior=prior, progress=False)
+        fit = bh.regress(**scenario.simulate(seed), **options, progress=False)
         return scenario.score(fit, 0.95) | {"converged": fit.converged}
 
     scores = dict(fit_each(functools.partial(job, *replicate) for replicate in replicates.values()))
@@ -56,17 +56,29 @@ def our_scores(replicates: dict[str, tuple[Regression, int]], prior: bh.Adaptive
     return pd.DataFrame([scores[i] for i in range(len(scores))], list(replicates))
 
 
+def ratio_of_means(scores: pd.DataFrame, top: str, bottom: str) -> str:
+    """The geometric mean over the cells of the ratio of mean errors, with its paired standard error."""
+    cells = scores.groupby("cell")
+    ratio = np.exp(np.log(cells[top].mean() / cells[bottom].mean()).mean())
+    influence = scores[top] / cells[top].transform("mean") - scores[bottom] / cells[bottom].transform("mean")
+    se = ratio * np.linalg.norm(influence.groupby(scores["cell"]).sem()) / cells.ngroups
+    return f"{ratio:.2f} ± {se:.2f}"
+
+
 def summary(scores: pd.DataFrame) -> list[str]:
-    """Geometric means over the cells of the ratios of mean errors, with paired standard errors."""
-    cells, cell_means = scores.groupby("cell"), scores.groupby("cell")[list(METHODS)].transform("mean")
-    texts = []
-    for top, bottom in (("ours", "large"), ("ours", "default"), ("even", "large")):
-        ratio = np.exp(np.log(cells[top].mean() / cells[bottom].mean()).mean())
-        influence = scores[top] / cell_means[top] - scores[bottom] / cell_means[bottom]
-        se = ratio * np.linalg.norm(influence.groupby(scores["cell"]).sem()) / cells.ngroups
-        texts.append(f"{ratio:.2f} ± {se:.2f}")
+    pairs, cells = (("ours", "large"), ("ours", "default"), ("even", "large")), scores.groupby("cell")
+    texts = [ratio_of_means(scores, *pair) for pair in pairs]
     medians = np.exp(np.log(cells["ours"].median() / cells["large"].median()).mean())
     return [*texts, f"{medians:.2f}", f"{scores['coverage'].mean():.1%}"]
+
+
+def beside_normal(replicates: dict[str, tuple[Regression, int]], labels: pd.DataFrame) -> None:
+    default, normal = our_scores(replicates), our_scores(replicates, errors="normal")
+    scores = labels.assign(default=default["sigma_kl"], normal=normal["sigma_kl"])
+    table = Table("Truth", "Error of the default, over normal's", "Default's coverage", "Normal's coverage")
+    for truth, part in (*scores.groupby("truth", sort=False), ("**All**", scores)):
+        covered = (f"{side['band_coverage'][part.index].mean():.1%}" for side in (default, normal))
+        table.row(truth, ratio_of_means(part, "default", "normal"), *covered)
 
 
 def plot(scores: pd.DataFrame, path: Path) -> None:
@@ -93,10 +105,14 @@ def plot(scores: pd.DataFrame, path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("truths", nargs="*", default=list(SIGMAS))
-    parser.add_argument("--out", type=Path, required=True, help="a folder for scores.csv and the plot")
+    parser.add_argument(
+        "--out", type=Path, default=Path("sigma_curve"), help="a folder for scores.csv and the plot"
+    )
     parser.add_argument("--replicates", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--rscript", default="Rscript")
+    parser.add_argument("--errors")
+    parser.add_argument("--beside-normal", action="store_true")
     options = parser.parse_args()
     replicates, labels = {}, {}
     for truth, law, n in itertools.product(options.truths, ("uniform", "skewed"), (300, 3000)):
@@ -104,12 +120,15 @@ def main() -> None:
             name = f"{truth}-{law}-{n}-{options.seed}-{number}"
             replicates[name] = Regression(truth, n, law), dataset_seed(0, name)
             labels[name] = {"truth": truth, "covariates": law, "n": n, "cell": f"{truth}-{law}-{n}"}
-    scores = pd.DataFrame.from_dict(labels, "index").join(
-        mgcv_errors(replicates, options.rscript, options.out / "mgcv")
-    )
-    ours = our_scores(replicates, bh.AdaptiveSpline())
+    scores = pd.DataFrame.from_dict(labels, "index")
+    if options.beside_normal:
+        return beside_normal(replicates, scores)
+    scores = scores.join(mgcv_errors(replicates, options.rscript, options.out / "mgcv"))
+    ours = our_scores(replicates, errors=options.errors)
     scores["ours"], scores["coverage"] = ours["sigma_kl"], ours["band_coverage"]
-    scores["even"] = our_scores(replicates, bh.AdaptiveSpline(shapes=False))["sigma_kl"]
+    scores["even"] = our_scores(replicates, errors=options.errors, prior=bh.AdaptiveSpline(shapes=False))[
+        "sigma_kl"
+    ]
     scores.to_csv(options.out / "scores.csv")
     plot(scores, options.out / "sigma_curve.png")
 
