@@ -6,6 +6,8 @@ Names are imported on first use, so that the command line starts without loading
 import importlib
 from typing import Any
 
+from bhsplines.runtime import sources as _sources  # noqa: F401  (notes the files before any other is loaded)
+
 __version__ = "0.3.0"
 
 _EXPORTS = {

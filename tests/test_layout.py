@@ -31,7 +31,7 @@ def imports():
 
 def test_a_folder_imports_only_from_those_above_it():
     def row(name):
-        return ROWS.index(name.split(".")[1])
+        return ROWS.index(name.split(".")[1]) if "." in name else len(ROWS)
 
     assert [(a, b) for a, used in imports().items() for b in used if row(b) > row(a)] == []
 

@@ -151,7 +151,8 @@ def test_sampling_goes_on_until_the_target_is_met():
 @pytest.mark.parametrize(("progress", "is_shown"), [(True, True), (False, False), ("auto", False)])
 def test_the_progress_bar(capsys, progress, is_shown):
     engel(progress=progress)
-    assert ("sampling" in capsys.readouterr().err) == is_shown
+    shown = capsys.readouterr().err
+    assert ("sampling" in shown) == is_shown and "%" not in shown  # a share of a growing total would fall
 
 
 def test_a_default_cap_grows_until_it_does_not_bind():

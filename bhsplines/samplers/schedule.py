@@ -114,7 +114,6 @@ class Sampled:
 
 def advance(chains: Any, iterations: int, bar: tqdm, stage: str, **options: Any) -> Any:
     """`chains.run`, shown on the progress bar."""
-    bar.total += iterations
     bar.set_description(stage, refresh=False)
     return chains.run(iterations, bar.update, **options)
 

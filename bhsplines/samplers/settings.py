@@ -46,8 +46,11 @@ class Sampling:
         most = max(10 * first, math.ceil(DRAWS_PER_ESS * self.target_ess / self.chains))
         return first, self.draws or min(most, room)
 
-    def progress_bar(self, unit: str = "draw", total: int | None = 0) -> tqdm:
-        """With "auto", a bar that appears on terminals and in notebooks after a while."""
+    def progress_bar(self, unit: str = "draw", total: int | None = None) -> tqdm:
+        """With "auto", a bar that appears on terminals and in notebooks after a while.
+
+        Draws are counted with no total, since only convergence says how many there will be.
+        """
         if self.progress == "auto":
             return tqdm(
                 total=total,
