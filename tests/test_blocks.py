@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import bhsplines as bh
+from bhsplines.bases.design_matrix import DesignMatrix, Entries
 from bhsplines.likelihoods.blocks import GaussianBlock, SquaresBlock
 from bhsplines.priors.exchangeable import Exchangeable
 from bhsplines.regression import joint
@@ -17,7 +18,7 @@ from bhsplines.regression.robust import stages
 from bhsplines.regression.robust.designs import Blocks
 from bhsplines.regression.robust.pilot import MeanFit
 from bhsplines.runtime.backend import Backend
-from bhsplines.samplers.blocks import coupling, proposal, schedule
+from bhsplines.samplers.blocks import coupling, proposal, schedule, tails
 from bhsplines.samplers.blocks.columns import Columns, Space
 from bhsplines.samplers.settings import Sampling
 from tests.reference import cosine_features, half_cauchy_of_log, integrate_mean, solve, worst_error
@@ -61,10 +62,26 @@ def test_sigmas_block():
     assert sigma_error()[0] < LIMIT
 
 
-def test_sigmas_block_after_refits(monkeypatch):
+@pytest.mark.parametrize("off_centre", [0.0, 1.0])
+def test_sigmas_block_after_refits(monkeypatch, off_centre):
     monkeypatch.setattr(schedule, "GOOD", 1.0)
+    monkeypatch.setattr(schedule, "OFF_CENTRE", off_centre)
     error, sampler = sigma_error()
-    assert error < LIMIT and list(sampler["outcome"][:2]) == ["the proposal was refitted"] * 2
+    assert error < LIMIT and sampler["outcome"].iloc[0] == "the proposal was refitted"
+
+
+@pytest.mark.parametrize("is_right", [True, False])
+def test_sigmas_block_with_anchors_everywhere(monkeypatch, is_right):
+    skew, counts = tails.Anchors.skew, []
+
+    def counted(anchors, *given):
+        counts.append(len(anchors.rows))
+        return skew(anchors, *given) * is_right
+
+    monkeypatch.setattr(tails, "LEAST_SKEW", 0.0)
+    monkeypatch.setattr(tails.Anchors, "skew", counted)
+    error = sigma_error()[0]
+    assert min(counts) > 2 and (error < LIMIT if is_right else error > LIMIT)
 
 
 def test_sigmas_block_by_the_kernels_that_stand_by(monkeypatch):
@@ -100,7 +117,7 @@ def mean_error():
     blocks = Blocks(Problem.learn("wavy ~ s(a) + s(b)", DATA, options, None)[0])
     problem = blocks.of_mean
     fit = MeanFit.of(blocks.mean, problem.rows.y[0], DATA.w.to_numpy(), np.zeros(2))
-    proposed = proposal.Proposal.of(blocks.mean, fit.quadratic, problem.linear_prior, fit.log_scale, True)
+    proposed = proposal.Proposal.of(blocks.mean, fit.quadratic, problem.linear_prior, fit.log_scale)
     sampled = schedule.sample_block(
         proposed,
         GaussianBlock.of(*fit.quadratic, proposed.centre),
@@ -124,9 +141,13 @@ def test_the_means_block_however_many_directions_are_coupled(monkeypatch, couple
 @pytest.mark.parametrize("error", [mean_error, lambda: sigma_error()[0]])
 @pytest.mark.parametrize("dropped", ["proposal ratio", "Jacobian"])
 def test_a_wrong_kernel_is_caught(monkeypatch, error, dropped):
-    terms = proposal.Proposal._terms
+    class WithoutJacobian(coupling.Normal):
+        def __init__(self, *given):
+            super().__init__(*given)
+            self.log_jacobian = 0.0
+
     if dropped == "Jacobian":
-        monkeypatch.setattr(proposal.Proposal, "_terms", lambda *given: (terms(*given)[0], 0.0))
+        monkeypatch.setattr(proposal, "Normal", WithoutJacobian)
     else:
         monkeypatch.setattr(proposal, "global_logpdf", lambda *given: 0.0)
     monkeypatch.setattr(schedule, "POOR", 0.0)
@@ -137,7 +158,7 @@ def test_a_wrong_kernel_is_caught(monkeypatch, error, dropped):
 def test_the_defensive_mixture_has_the_density_that_it_claims():
     rng = np.random.default_rng(0)
     z, chosen = rng.standard_normal((200_000, 4)), np.tile([True, True, False, True], (200_000, 1))
-    weights = np.exp(-proposal._stretch(rng, z, chosen))
+    weights = np.exp(-tails.stretch(rng, z, chosen))
     moments = weights[:, None] * np.c_[np.ones(len(z)), z**2]
     assert z[:, 0].var() > 1.1 and np.all(np.abs(moments.mean(0) - 1) < LIMIT * stats.sem(moments))
 
@@ -163,7 +184,7 @@ def test_the_common_basis_holds_every_level(prior, caps, tolerance):
         rng.normal(size=302),
         Space(term),
     )
-    columns = Columns.of(np.ones((302, 1)), [space], [x], [by])
+    columns = Columns.of(DesignMatrix.of(np.ones((302, 1))), [space], [x], [by]).matrix
     for level, matrix in enumerate(term.matrices):
         v = rng.standard_normal(term.size)
         coefficients = term.coefficients(v, level)
@@ -171,20 +192,32 @@ def test_the_common_basis_holds_every_level(prior, caps, tolerance):
         exact = term.basis.evaluate(coefficients, term.basis.features(x.T), term.axis_levels[level])
         theta = np.append(2.0, space.lift(np.array([level]), coefficients[None]))
         assert np.std((columns @ theta - 2) / by - exact) <= tolerance
-    dense = columns @ np.eye(columns.size)
+    dense = columns @ np.eye(columns.width)
     np.testing.assert_allclose(columns.gram(by**2), dense.T * by**2 @ dense, atol=1e-10)
     np.testing.assert_allclose(columns.sums(by), by @ dense, atol=1e-10)
 
 
-@pytest.mark.parametrize(("points", "entries"), [(5, 0), (300, 4), (700, 9)])
-def test_the_pooled_likelihood_of_squares_matches_dense_algebra(points, entries):
+@pytest.mark.parametrize(
+    ("points", "columns", "entries"), [(5, 3, 0), (300, 3, 4), (700, 20, 9), (130, 1, 70)]
+)
+def test_the_pooled_likelihood_of_squares_matches_dense_algebra(points, columns, entries):
     rng = np.random.default_rng(0)
-    linear, values = rng.normal(size=(points, 3)), rng.normal(size=(points, entries))
+    linear, values = rng.normal(size=(points, columns)), 0.3 * rng.normal(size=(points, entries))
     index, (count, square) = rng.integers(0, 20, (points, entries), np.int32), rng.random((2, points))
-    centre = rng.normal(size=23)
-    block = SquaresBlock.of(linear, index, values, count, square, centre)
-    step = 0.1 * rng.normal(size=(23, 64))
-    eta = linear @ step[:3] + np.einsum("ik,ikp->ip", values, step[3:][index])
-    pool = np.pad(centre[:, None] + step, ((0, block.size - 23), (0, 0)))
-    found = Backend.default().call(SquaresBlock.__call__, block, pool)
-    np.testing.assert_allclose(found, -count @ eta - square @ np.expm1(-2 * eta) / 2, atol=1e-9)
+    centre, steps = 0.1 * rng.normal(size=columns + 20), 0.1 * rng.normal(size=(64, columns + 20))
+    block = SquaresBlock.of(DesignMatrix.of(linear, Entries(index, values, 20)), count, square, centre)
+    theta = np.vstack([centre, centre + steps]).T
+    eta = linear @ theta[:columns] + np.einsum("ik,ikp->ip", values, theta[columns:][index])
+    exact = -count @ eta - square @ np.exp(-2 * eta) / 2
+    found = Backend.default().call(SquaresBlock.__call__, block.density, block.steps(centre + steps, 64).T)
+    np.testing.assert_allclose(found, exact[1:] - exact[0], atol=1e-9)
+
+
+def test_a_shrunk_factors_skew_has_the_density_that_it_claims():
+    rng = np.random.default_rng(0)
+    categories = tails.Categories(stats.ortho_group.rvs(3, random_state=1), np.array([4.0, 10.0, 40.0]))
+    z = rng.standard_normal((400_000, 3))
+    log_weights = np.vecdot(z, z) / 2 + categories.skew(z, np.ones(len(z))) - np.vecdot(z, z) / 2 / 0.7**2
+    moments = np.exp(log_weights)[:, None] / 0.7**3 * np.c_[np.ones(len(z)), z + 1, (z / 0.7) ** 2]
+    assert stats.skew(z @ categories.rotation)[0] > 0.5
+    assert np.all(np.abs(moments.mean(0) - 1) < LIMIT * stats.sem(moments))

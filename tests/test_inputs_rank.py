@@ -24,10 +24,10 @@ def test_agrees_with_lstsq(first):
     expected = np.linalg.lstsq(linear * root[:, None], y * root)[0]
     assert_allclose(result.coefficients, expected)
     assert_allclose(result.residual_sd, np.sqrt(np.mean((root * (y - linear @ expected)) ** 2)))
-    white = root[:, None] * linear @ result.whitening
+    white = root[:, None] * linear @ result.whitening.matrix
     assert_allclose(white.T @ white / N, np.eye(3), atol=1e-12)
-    assert not np.tril(result.whitening, -1).any()
-    assert_allclose(whiten(linear, weights, "abc", side="mean"), result.whitening)
+    assert not np.tril(result.whitening.matrix, -1).any()
+    assert_allclose(whiten(linear, weights, "abc", side="mean").matrix, result.whitening.matrix)
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1e12])
@@ -46,7 +46,11 @@ def test_large_offsets_are_not_mistaken_for_constants():
 
 def test_no_columns():
     result = least_squares(np.empty((N, 0)), U, None, [], side="mean")
-    assert result.whitening.shape == whiten(np.empty((N, 0)), None, [], side="mean").shape == (0, 0)
+    assert (
+        result.whitening.matrix.shape
+        == whiten(np.empty((N, 0)), None, [], side="mean").matrix.shape
+        == (0, 0)
+    )
     assert_allclose(result.residual_sd, np.sqrt(np.mean(U**2)))
 
 

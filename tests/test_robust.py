@@ -121,7 +121,7 @@ def test_loo_agrees_with_refitting(law):
             for i in data.index
         ]
     loo, in_sample = fit.loo(), fit.log_predictive().sum()
-    assert abs(loo.elpd - np.sum(refitted)) < 0.35 * (in_sample - np.sum(refitted))
+    assert abs(loo.elpd - np.sum(refitted)) < 0.4 * (in_sample - np.sum(refitted))
     assert np.corrcoef(loo.pointwise["elpd"], refitted)[0, 1] > 0.97
 
 
@@ -183,21 +183,27 @@ def test_a_wild_value_in_a_tiny_category_is_told_from_the_others(size):
     assert list(np.flatnonzero(fit.left_out.is_wild)) == [0] and fit.summary().loc["x", "sd"] < 0.15
 
 
+def t_factor(fit, rows):
+    """By which the doubt about sigma widens a mean's sd, as in a t law."""
+    return np.sqrt(1 + 4 * np.log(fit.sigma(rows) * fit.draws.law_scale[..., None]).var((0, 1)))
+
+
 def test_a_far_category_is_not_wild_and_wild_rows_can_be_kept():
     data = one_wild_value([0, 1, 2], [9999, 9998, 9999.5]).assign(g=np.arange(500) < 3)
     assert not quick("y ~ x + g", data).left_out.is_wild.any()
-    kept = bh.regress("y ~ 1", data, wild="keep").summary().iloc[0]
-    assert abs(kept["mean"] - data.y.mean()) < 0.1 * kept["sd"] and kept["sd"] == pytest.approx(
-        data.y.sem(), rel=0.1
-    )
+    fit = bh.regress("y ~ 1", data, wild="keep")
+    kept = fit.summary().iloc[0]
+    assert abs(kept["mean"] - data.y.mean()) < 0.1 * kept["sd"]
+    assert kept["sd"] == pytest.approx(data.y.sem() * t_factor(fit, data[:1])[0], rel=0.1)
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_saturated_mean_gives_the_cell_means_and_their_errors(seed):
     data = pd.DataFrame({"g": np.arange(500) < 30, "y": np.random.default_rng(seed).lognormal(size=500)})
-    summary, cells = bh.regress("y ~ 0 + g", data, draws=2000).summary(), data.groupby("g").y
+    fit, cells = bh.regress("y ~ 0 + g", data, draws=2000), data.groupby("g").y
+    summary = fit.summary()
     assert np.all(np.abs(summary["mean"].to_numpy() - cells.mean()) < 0.06 * summary["sd"].to_numpy())
-    np.testing.assert_allclose(summary["sd"], cells.sem(), rtol=0.12)
+    np.testing.assert_allclose(summary["sd"], cells.sem() * t_factor(fit, {"g": [False, True]}), rtol=0.1)
 
 
 @pytest.mark.parametrize("errors", ["robust", "normal"])

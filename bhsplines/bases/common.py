@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from bhsplines.bases.design_matrix import Entries
 from bhsplines.bases.fine_grid import CELLS_PER_INTERVAL, ORDER
 from bhsplines.bases.protocol import Basis
 from bhsplines.bases.splines import SplineBasis, bspline_basis
@@ -39,18 +40,32 @@ class CommonBasis:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def design(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The positions and values, (point, entry), of the functions that are not zero at `x` (d, points)."""
+    @property
+    def constant(self) -> np.ndarray:
+        """The coefficients of the function that is one everywhere."""
+        return np.ones(self.size) if isinstance(self.basis, SplineBasis) else np.eye(self.size)[0]
+
+    def design(self, x: np.ndarray) -> Entries:
+        """The functions that are not zero at `x` (d, points)."""
         if not isinstance(self.basis, SplineBasis):
             values = self.basis.features(x.T).T
-            return np.broadcast_to(np.arange(self.size, dtype=np.int32), values.shape), values
+            return Entries(
+                np.broadcast_to(np.arange(self.size, dtype=np.int32), values.shape), values, self.size
+            )
         order, count = self.basis.order, x.shape[1]
         index, values = np.zeros((count, 1), np.int32), np.ones((count, 1))
         for u, own, size in zip(x, self.levels, self.shape, strict=True):
             factor = _design(u, _knots(own, order), order)
             index = (index[:, :, None] * size + factor.indices.reshape(count, 1, order)).reshape(count, -1)
             values = (values[:, :, None] * factor.data.reshape(count, 1, order)).reshape(count, -1)
-        return index, values
+        return Entries(index, values, self.size)
+
+    def design_by_cells(self, x: np.ndarray, cell: np.ndarray) -> tuple[Entries, np.ndarray]:
+        """`design` with each point at the average of its `cell`: indicators of the cells, and their rows."""
+        counts = np.bincount(cell)
+        averages = np.array([np.bincount(cell, u) / np.maximum(counts, 1) for u in x]).clip(0, 1)
+        indicators = Entries(cell[:, None].astype(np.int32), np.ones((len(cell), 1)), len(counts))
+        return indicators, self.design(averages).csr().toarray()
 
     def lift(self, levels: Levels, coefficients: np.ndarray) -> np.ndarray:
         """From the term's own padded coefficients at these levels, (own size, count), to (size, count)."""
@@ -60,23 +75,28 @@ class CommonBasis:
         """The transpose of `lift`."""
         return _along_axes([matrix.T for matrix in self._lifts(levels)], values)
 
-    def grams(self, gram: np.ndarray) -> Callable[[Levels], np.ndarray]:
-        """From levels to lift' gram lift. Levels that agree on their first axes share that work."""
+    def lowered(
+        self, gram: np.ndarray, score: np.ndarray
+    ) -> Callable[[Levels], tuple[np.ndarray, np.ndarray]]:
+        """From levels to lift' gram lift and lift' score. Levels with the same first axes share work."""
         d, size = len(self.shape), math.prod(self.basis.shape)
 
         @functools.lru_cache(maxsize=2 * d + 64 * (d == 1))
-        def lowered(levels: Levels) -> np.ndarray:
+        def partly(levels: Levels) -> tuple[np.ndarray, np.ndarray]:
             if not levels:
-                return gram.reshape(self.shape * 2)
+                return gram.reshape(self.shape * 2), score.reshape(self.shape)
             axis = len(levels) - 1
-            tensor, matrix = lowered(levels[:-1]), _lift(self.basis, axis, self.levels[axis], levels[-1])
+            (square, line), matrix = (
+                partly(levels[:-1]),
+                _lift(self.basis, axis, self.levels[axis], levels[-1]),
+            )
             if d == 1:
-                return matrix.T @ tensor @ matrix
+                return matrix.T @ square @ matrix, line @ matrix
             for side in (axis, d + axis):
-                tensor = np.moveaxis(np.tensordot(matrix, tensor, (0, side)), 0, side)
-            return tensor
+                square = np.moveaxis(np.tensordot(matrix, square, (0, side)), 0, side)
+            return square, np.moveaxis(np.tensordot(matrix, line, (0, axis)), 0, axis)
 
-        return lambda levels: lowered(levels).reshape(size, size)
+        return lambda levels: (partly(levels)[0].reshape(size, size), partly(levels)[1].ravel())
 
     def _lifts(self, levels: Levels) -> list[np.ndarray]:
         return [_lift(self.basis, axis, self.levels[axis], level) for axis, level in enumerate(levels)]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bhsplines.bases.design_matrix import DesignMatrix, Entries
 from bhsplines.errors import InputError
 from bhsplines.inputs.names import listing
 
@@ -13,24 +14,74 @@ from bhsplines.inputs.names import listing
 COLLINEAR = 1e-8
 PERFECT_FIT = 1e-11
 ROUNDING = 16 * np.finfo(np.float64).eps
+# From this many columns that are zero in all but this share of the rows, sparse algebra is quicker.
+MANY_SPARSE, SPARSE_SHARE = 64, 0.1
+CLEAR = 1e-9  # what is left of a column, over its size; with less, the QR factorisation decides and explains
+
+
+class Whitening(NamedTuple):
+    """Well-conditioned columns that span a design, each with a weighted mean square of one.
+
+    They are orthogonal, except that many sparse columns, such as a large factor's, stay sparse. Those come
+    last, and the others are orthogonal to them.
+    """
+
+    matrix: np.ndarray  # (p, p): the columns are ``linear @ matrix``
+    sparse: Entries | None = None
+
+    def columns(self, linear: np.ndarray) -> DesignMatrix:
+        dense = self.matrix[:, : len(self.matrix) - (self.sparse.width if self.sparse else 0)]
+        return DesignMatrix.of((dense.T @ linear.T).T, self.sparse)
 
 
 class LeastSquares(NamedTuple):
-    """A weighted least-squares fit, with the weights scaled to mean one.
-
-    Attributes
-    ----------
-    coefficients
-        (p,).
-    whitening
-        An upper triangular (p, p) matrix; ``linear @ whitening`` has the weighted Gram matrix n I.
-    residual_sd
-        The weighted root mean squared residual.
-    """
+    """A weighted least-squares fit, with the weights scaled to mean one."""
 
     coefficients: np.ndarray
-    whitening: np.ndarray
-    residual_sd: float
+    whitening: Whitening
+    residual_sd: float  # the weighted root mean squared residual
+
+
+def _beside_sparse(
+    linear: np.ndarray, y: np.ndarray | None, weights: np.ndarray | None
+) -> LeastSquares | None:
+    """The fit by the sparse columns' Gram matrix, if they are many and no column is nearly collinear."""
+    from scipy.linalg import lapack
+
+    n, p = linear.shape
+    if not MANY_SPARSE < p < n:
+        return None
+    is_sparse = np.array([np.count_nonzero(column) <= SPARSE_SHARE * n for column in linear.T])
+    if is_sparse.sum() < MANY_SPARSE:
+        return None
+    entries, dense = Entries.of_columns(linear.T, np.flatnonzero(is_sparse)), linear[:, ~is_sparse]
+    q, share = dense.shape[1], np.full(n, 1 / n) if weights is None else weights / weights.sum()
+    dense = dense if y is None else np.column_stack([dense, y])
+    with np.errstate(all="ignore"):
+        sizes = np.sqrt(
+            np.bincount(entries.columns.ravel(), (entries.values**2 * share[:, None]).ravel(), entries.width)
+        )
+        entries = entries._replace(values=entries.values / sizes[entries.columns])
+        matrix = DesignMatrix.of(dense[:, :0], entries)
+        factor, failed = lapack.dpotrf(matrix.gram(share))
+        if failed or not factor.diagonal().min() > CLEAR**0.5:
+            return None
+        left, slopes = dense, np.zeros((entries.width, dense.shape[1]))
+        for _ in range(2 * bool(dense.size)):  # the second round restores the digits that the first lost
+            step = lapack.dpotrs(factor, matrix.sums(left * share[:, None]))[0]
+            left, slopes = left - matrix @ step, slopes + step
+        triangle = np.asarray(np.linalg.qr(left * np.sqrt(share)[:, None], "r"))
+        triangle *= np.sign(triangle.diagonal())[:, None]
+        if not np.all(triangle.diagonal() > CLEAR * np.sqrt(share @ dense**2) + 1e-150):
+            return None
+    inverse, whitening, coefficients = np.linalg.inv(triangle[:q, :q]), np.zeros((p, p)), np.zeros(p)
+    whitening[~is_sparse, :q], whitening[is_sparse, :q] = inverse, -slopes[:, :q] @ inverse / sizes[:, None]
+    whitening[is_sparse, np.arange(q, p)] = 1 / sizes
+    if y is not None:
+        coefficients = whitening @ np.append(triangle[:q, q], slopes[:, q])
+    return LeastSquares(
+        coefficients, Whitening(whitening, entries), 0.0 if y is None else float(triangle[q, q])
+    )
 
 
 def _triangle(
@@ -122,8 +173,8 @@ def _factorise(
     return _Factorisation(triangle, intercept)
 
 
-def whiten(linear: np.ndarray, weights: np.ndarray | None, names: Sequence[str], *, side: str) -> np.ndarray:
-    """Return the upper triangular W for which ``linear @ W`` has the weighted Gram matrix n I.
+def whiten(linear: np.ndarray, weights: np.ndarray | None, names: Sequence[str], *, side: str) -> Whitening:
+    """Return the whitening of a design matrix.
 
     Parameters
     ----------
@@ -142,8 +193,10 @@ def whiten(linear: np.ndarray, weights: np.ndarray | None, names: Sequence[str],
         If a column is constant beside an intercept, or collinear with others.
     """
     if linear.shape[1] == 0:
-        return np.zeros((0, 0))
-    return _factorise(linear, None, weights, side).whitening(names, side)
+        return Whitening(np.zeros((0, 0)))
+    if fit := _beside_sparse(linear, None, weights):
+        return fit.whitening
+    return Whitening(_factorise(linear, None, weights, side).whitening(names, side))
 
 
 def least_squares(
@@ -162,9 +215,10 @@ def least_squares(
     >>> fit.coefficients.round(6).tolist(), round(fit.residual_sd, 6)
     ([2.0], 1.0)
     """
-    p = linear.shape[1]
-    factors = _factorise(linear, y, weights, side)
-    whitening = factors.whitening(names, side)
+    if fit := _beside_sparse(linear, y, weights):
+        return fit
+    p, factors = linear.shape[1], _factorise(linear, y, weights, side)
+    whitening = Whitening(factors.whitening(names, side))
     coefficients, explained = factors.regress(p, PERFECT_FIT)
     if explained:
         raise InputError(

@@ -192,15 +192,18 @@ class Side:
             if (levels := self._levels(factor))
         }
 
-    def category_sizes(self, linear: np.ndarray) -> dict[str, np.ndarray]:
-        """For each term whose columns of `linear` are indicators, how many rows share each row's category."""
-        sizes = {}
+    def category_codes(self, linear: np.ndarray) -> dict[str, np.ndarray]:
+        """For each term whose columns of `linear` are indicators, the number of each row's category."""
+        codes = {}
         for name, positions in self.terms.items():
             columns = linear[:, positions[0] : positions[-1] + 1] if positions else linear[:, :0]
             if positions and np.all((columns == 0) | (columns == 1)):
-                codes = (columns @ np.arange(1.0, len(positions) + 1)).astype(int)
-                sizes[name] = np.bincount(codes)[codes]
-        return sizes
+                codes[name] = (columns @ np.arange(1.0, len(positions) + 1)).astype(int)
+        return codes
+
+    def category_sizes(self, linear: np.ndarray) -> dict[str, np.ndarray]:
+        """For those terms, how many rows share each row's category."""
+        return {name: np.bincount(codes)[codes] for name, codes in self.category_codes(linear).items()}
 
     def arrays(self, evaluate: Evaluator) -> SideData:
         """Build the side's arrays for the rows of `evaluate`'s table."""

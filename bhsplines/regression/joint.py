@@ -14,7 +14,6 @@ from bhsplines.likelihoods.pooled import PooledLikelihood
 from bhsplines.likelihoods.regression import Linear
 from bhsplines.priors import Bounded, Term
 from bhsplines.regression.problem import Problem
-from bhsplines.regression.standardise import pilot_starts
 from bhsplines.runtime.arrays import Array
 from bhsplines.runtime.backend import Backend, to_numpy
 from bhsplines.samplers import WhitenedRegression, find_frames
@@ -42,7 +41,7 @@ class Framed(NamedTuple):
 def frame(problem: Problem, backend: Backend, refinement: int = 1) -> Framed:
     """Find the frames, raising default caps and bounds until they do not bind."""
     level, rounds, widened, cells = None, 0, 0, 0
-    starts = pilot_starts(problem.rows)
+    starts = problem.starts.means
     while True:
         model = problem.model
         if cells != (cells := refinement * _cells(problem)):

@@ -9,7 +9,7 @@ from bhsplines.inputs import Arrays
 from bhsplines.priors import Dirichlet, LogSpline
 from bhsplines.regression.caps import cap_notes
 from bhsplines.regression.checks.findings import set_aside
-from bhsplines.regression.checks.least_squares import disagreement, least_squares
+from bhsplines.regression.checks.least_squares import Contrast, disagreement
 from bhsplines.regression.draws import Estimate, RegressionDraws
 from bhsplines.regression.problem import Problem
 from bhsplines.regression.residuals import Fitted
@@ -33,7 +33,7 @@ def gather_notes(
 
 def cautions(fit: Estimate, arrays: Arrays) -> list[str]:
     """The findings that must reach a user who never prints the fit."""
-    found = set_aside(fit), disagreement(least_squares(fit, Fitted.of(fit, arrays)).table)
+    found = set_aside(fit), disagreement(Contrast(fit, Fitted.of(fit, arrays)).table)
     return [text for text in found if text]
 
 

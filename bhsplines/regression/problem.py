@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import block_diag
 
+from bhsplines.bases.design_matrix import DesignMatrix
 from bhsplines.errors import InputError
 from bhsplines.inputs import Arrays, Design, ReadOptions
 from bhsplines.likelihoods import Points, Regression
@@ -19,7 +20,7 @@ from bhsplines.regression.caps import grow_all
 from bhsplines.regression.draws import RegressionDraws
 from bhsplines.regression.options import Options
 from bhsplines.regression.smooths import SmoothTerm, check_bounds, shrunk_terms, smooth_terms
-from bhsplines.regression.standardise import INTERCEPT_SD, Units, peak_sigma
+from bhsplines.regression.standardise import INTERCEPT_SD, Starts, Units, peak_sigma
 from bhsplines.regression.ties import Ties
 from bhsplines.results.curve import Predictor
 from bhsplines.samplers.whitened import Draw
@@ -34,6 +35,8 @@ class Problem:
     design: Design
     units: Units
     rows: Points  # features are still the covariates on [0, 1]
+    mean_matrix: DesignMatrix  # the rows' `mean_linear`, with a large factor kept sparse
+    starts: Starts
     smooths: tuple[SmoothTerm, ...]  # the mean's, then sigma's
     linear_prior: LinearPrior
     noise: NoiseSummary
@@ -73,7 +76,9 @@ class Problem:
                 * (1.0 if arrays.weights is None else arrays.weights)
             )
         )
-        units = Units.learn(design, usual, all(smooth.prior.has_intercept for smooth in of_sigma))
+        units, mean_matrix = Units.learn(
+            design, usual, all(smooth.prior.has_intercept for smooth in of_sigma)
+        )
         of_mean = [dataclasses.replace(s, prior=s.prior.in_units(units.residual_sd)) for s in of_mean]
         smooths = (*of_mean, *of_sigma, *shrunk_terms(design.sigma, arrays.sigma))
         n, columns = len(arrays.y), arrays.mean.linear.T
@@ -82,7 +87,7 @@ class Problem:
         rows = Points(
             y=y[None],
             weight=weight[None],
-            mean_linear=((units.matrix.T / units.residual_sd) @ columns)[:, None],
+            mean_linear=mean_matrix.to_dense().T[:, None],
             reach=None,
             count=np.ones(n),
             sigma_linear=units.to_gamma.T @ arrays.sigma.linear.T,
@@ -102,6 +107,8 @@ class Problem:
             design,
             units,
             rows,
+            mean_matrix,
+            Starts.of(rows, mean_matrix, design.mean, arrays.mean.linear),
             smooths,
             linear_prior,
             noise,
@@ -152,6 +159,8 @@ class Problem:
             rows=rows._replace(
                 mean_linear=rows.mean_linear[:0], features=rows.features[own], by=rows.by[own]
             ),
+            mean_matrix=DesignMatrix.of(self.mean_matrix.dense[:, :0]),
+            starts=self.starts._replace(means=[np.zeros(0)]),
             smooths=self.smooths[own],
             linear_prior=LinearPrior(prior.root[p:, p:], prior.target[p:]),
             noise=noise._replace(floor=0.0) if isinstance(self.sigma_prior.sigma_link(noise), Exp) else noise,

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
+from bhsplines.bases.design_matrix import DesignMatrix
 from bhsplines.errors import InputError
-from bhsplines.inputs import Arrays, Design
+from bhsplines.inputs import Arrays, Design, Side
 from bhsplines.inputs.rank import least_squares, whiten
 from bhsplines.likelihoods import Points
 from bhsplines.priors import Box, LinearPrior, Normal, Uniform
@@ -38,7 +39,8 @@ class Units:
         return self.residual_sd * math.sqrt(self.mean_weight)
 
     @classmethod
-    def learn(cls, design: Design, arrays: Arrays, has_intercept: bool) -> "Units":
+    def learn(cls, design: Design, arrays: Arrays, has_intercept: bool) -> tuple["Units", DesignMatrix]:
+        """The units, and the mean's whitened columns."""
         assert arrays.y is not None and arrays.mean is not None and arrays.sigma is not None
         fit = least_squares(arrays.mean.linear, arrays.y, arrays.weights, design.mean.names, side="mean")
         whiten(arrays.sigma.linear, None, design.sigma.names, side="sigma")  # refuses collinear columns
@@ -50,8 +52,10 @@ class Units:
         shrunk = [i for positions in design.sigma.shrunk.values() for i in positions]
         to_gamma = np.delete(to_gamma, shrunk + [0] * (not has_intercept), axis=1)
         mean_weight = 1.0 if arrays.weights is None else float(arrays.weights.mean())
-        matrix = fit.residual_sd * fit.whitening
-        return cls(fit.coefficients, matrix, fit.residual_sd, mean_weight, to_gamma)
+        units = cls(
+            fit.coefficients, fit.residual_sd * fit.whitening.matrix, fit.residual_sd, mean_weight, to_gamma
+        )
+        return units, fit.whitening.columns(arrays.mean.linear)
 
     def linear_prior(
         self, law: Normal | Uniform | None, rows: int, of_errors: Sequence[tuple[float, float]]
@@ -63,7 +67,7 @@ class Units:
         if isinstance(law, Normal):
             root, target = self.matrix / law.sd, (law.mean - self.origin) / law.sd
         elif isinstance(law, Uniform):
-            inverse = scipy.linalg.solve_triangular(self.matrix, np.eye(p))
+            inverse = np.linalg.inv(self.matrix)
             # Each beta's sd, with the residuals as large as the box forces them to be.
             forced = np.linalg.norm(inverse @ (self.origin.clip(law.lower, law.upper) - self.origin))
             given_the_rest = math.hypot(1, forced) / (np.linalg.norm(inverse, axis=0) * math.sqrt(rows))
@@ -81,33 +85,38 @@ class Units:
         return LinearPrior(full, np.concatenate([target, centres / sds]), box)
 
 
-def pilot_starts(rows: Points) -> list[np.ndarray]:
+class Starts(NamedTuple):
     """Least squares, and also least squares without the rows of high leverage where that is far from it.
 
     A wild covariate value gives the posterior two modes: the mean fits that row, or sigma is huge there.
     """
-    columns, weight, starts = rows.mean_linear[:, 0], rows.weight[0], [np.zeros(len(rows.mean_linear))]
-    if not (is_usual := _has_usual_leverage(rows)).all():
-        root = np.sqrt(weight[is_usual])
-        other = np.linalg.lstsq((columns[:, is_usual] * root).T, rows.y[0, is_usual] * root)[0]
-        if np.linalg.norm(other) > WILDEST:
-            raise InputError(
-                f"Row {np.argmax(np.abs(other @ columns)) + 1} of the data, counted from 1, has a covariate "
-                "too far from the rest to be fitted with them. Correct it, drop it, or transform the column."
-            )
-        if other @ other > 1:  # the columns are whitened, so the fitted values move by over one residual sd
-            starts.append(other)
-    return starts
 
+    means: list[np.ndarray]
+    is_misleading: np.ndarray  # the rows of high leverage if they decide least squares; otherwise none
 
-def misleading_rows(rows: Points) -> np.ndarray:
-    """The rows of high leverage if they decide the least-squares fit; otherwise none."""
-    return ~_has_usual_leverage(rows) & (len(pilot_starts(rows)) > 1)
-
-
-def _has_usual_leverage(rows: Points) -> np.ndarray:
-    columns = rows.mean_linear[:, 0]
-    return np.einsum("ij,ij->j", columns, columns) * rows.weight[0] <= HIGH_LEVERAGE * len(columns)
+    @classmethod
+    def of(cls, rows: Points, matrix: DesignMatrix, side: Side, linear: np.ndarray) -> "Starts":
+        """Only the dense columns of the mean's whitened `matrix` count, as the rest indicate categories."""
+        columns, weight, means = matrix.dense, rows.weight[0], [np.zeros(matrix.width)]
+        is_high = np.einsum("ij,ij->i", columns, columns) * weight > HIGH_LEVERAGE * columns.shape[1]
+        if is_high.any() and not matrix.entries.width:
+            # A small category keeps its rows, or rounding would decide its effect.
+            for codes in side.category_codes(linear).values():
+                is_high &= np.bincount(codes, ~is_high)[codes] > 0
+        if is_high.any():
+            root = np.sqrt(weight[~is_high])
+            other = np.linalg.lstsq(columns[~is_high] * root[:, None], rows.y[0, ~is_high] * root)[0]
+            if np.linalg.norm(other) > WILDEST:
+                raise InputError(
+                    f"Row {np.argmax(np.abs(columns @ other)) + 1} of the data, counted from 1, has a "
+                    "covariate too far from the rest to be fitted with them. Correct it, drop it, or "
+                    "transform the column."
+                )
+            if (
+                other @ other > 1
+            ):  # the columns are whitened, so the fitted values move by over one residual sd
+                means.append(np.pad(other, (0, matrix.width - len(other))))
+        return cls(means, is_high & (len(means) > 1))
 
 
 def peak_sigma(squares: np.ndarray, covariates: list[np.ndarray]) -> float:

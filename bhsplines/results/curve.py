@@ -8,6 +8,9 @@ from functools import cached_property, lru_cache, reduce
 import numpy as np
 
 from bhsplines.bases import Basis, SplineBasis, UnitMap, bspline_basis
+from bhsplines.bases.common import CommonBasis
+from bhsplines.bases.design_matrix import Entries
+from bhsplines.bases.splines import local_basis
 from bhsplines.inputs import SideData
 
 _GRID_POINTS = (8193, 129, 33)  # per axis, by dimension, between which an average is interpolated
@@ -60,7 +63,8 @@ class Curve:
         x, d = self.to_unit_cube(x), len(self.maps)
         side = _GRID_POINTS[d - 1]
         if len(x) <= side**d:
-            return self._average(x)
+            points, inverse = np.unique(x, return_inverse=True) if d == 1 else (x, slice(None))
+            return self._average(points.reshape(-1, d))[inverse].ravel()
         from scipy.ndimage import map_coordinates
 
         grid = np.indices((side,) * d).reshape(d, -1).T / (side - 1)
@@ -68,11 +72,21 @@ class Curve:
             self._average(grid).reshape((side,) * d), x.T * (side - 1), order=1, mode="nearest"
         )
 
-    def typical_basis(self) -> Callable[[np.ndarray], np.ndarray]:
-        """A function from `x` to the basis (function, point) at the level of the median size."""
-        sizes = self.axis_levels.prod(2).ravel()
-        one = self.take(np.argsort(sizes, kind="stable")[len(sizes) // 2, None])
-        return lambda x: next(one._designs(one.to_unit_cube(x)))[2]
+    def typical_design(self, x: np.ndarray, centred_on: np.ndarray | None) -> tuple[Entries, np.ndarray]:
+        """The basis at `x`, for the level of the median size, less its average over some rows.
+
+        It is the product of the two results.
+        """
+        levels = self.axis_levels.reshape(-1, len(self.maps))
+        own = levels[np.argsort(levels.prod(1), kind="stable")[len(levels) // 2]]
+        common = CommonBasis.of(self.basis, own[None])
+        lift = common.lift(tuple(own.tolist()), np.eye(self.coefficients.shape[2]))
+        entries, lift = common.design(self.to_unit_cube(x).T), lift[:, lift.any(0)]
+        if centred_on is not None:
+            lift = lift - np.outer(
+                common.constant, 1.0 * centred_on @ entries.csr() @ lift / centred_on.sum()
+            )
+        return entries, lift
 
     def take(self, draws: np.ndarray) -> "Curve":
         """Some of the draws, counted with the chains end to end, as one chain."""
@@ -85,10 +99,20 @@ class Curve:
         return np.any([to_unit.outside(x[:, axis]) for axis, to_unit in enumerate(self.maps)], axis=0)
 
     def _average(self, x: np.ndarray) -> np.ndarray:
-        total = np.zeros(len(x))
-        for start in range(0, len(x), _GRID_CHUNK):
-            for _, coefficients, design in self._designs(x[start : start + _GRID_CHUNK]):
-                total[start : start + _GRID_CHUNK] += coefficients.sum(0) @ design
+        basis, total = self.basis, np.zeros(len(x))
+        if not isinstance(basis, SplineBasis) or len(self.maps) > 1:
+            for start in range(0, len(x), _GRID_CHUNK):
+                for _, coefficients, design in self._designs(x[start : start + _GRID_CHUNK]):
+                    total[start : start + _GRID_CHUNK] += coefficients.sum(0) @ design
+            return total / self.level.size
+        # All the levels at once, since most have few draws.
+        levels = np.array([levels for levels, _, _ in self._by_level])
+        sums = np.array([coefficients.sum(0) for _, _, coefficients in self._by_level])
+        offsets, step = sums.shape[1] * np.arange(len(sums))[:, None], 4 * _GRID_CHUNK // len(sums)
+        for start in range(0, len(x), step):
+            first, values = local_basis(x[start : start + step].T, levels, basis.order, basis.clamped)
+            for i, value in enumerate(values):
+                total[start : start + step] += np.einsum("ij,ij->j", sums.take(first + (offsets + i)), value)
         return total / self.level.size
 
     def _designs(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:

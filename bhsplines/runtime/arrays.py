@@ -25,6 +25,13 @@ def special(*arrays: Any) -> Any:
     return scipy.special if namespace(*arrays) is np else jax.scipy.special
 
 
+def log_sum_exp(values: np.ndarray, axis: int | None = None) -> Any:
+    """SciPy's `logsumexp`, without the checks that are most of its time on small arrays."""
+    top = np.max(values, axis, keepdims=True).clip(-1e300, 1e300)
+    with np.errstate(divide="ignore"):
+        return np.log(np.exp(values - top).sum(axis)) + top.squeeze(axis)
+
+
 def row(table: Array, index: Array) -> Array:
     """`table[index]`, also for a NumPy table and a traced index."""
     return namespace(table, index).asarray(table)[index]

@@ -82,8 +82,11 @@ class Backend:
             moved = iter(jax.device_put([a for a in leaves if not isinstance(a, jax.Array)], self.device))
         return jax.tree.unflatten(structure, [a if isinstance(a, jax.Array) else next(moved) for a in leaves])
 
-    def call(self, fn: Callable, *args: Any, over_chains: bool = False) -> Any:
-        """`fn(*args)`, compiled once for each function and set of shapes."""
+    def call(self, fn: Callable, *args: Any, over_chains: bool = False, is_brief: bool = False) -> Any:
+        """`fn(*args)`, compiled once for each function and set of shapes.
+
+        A call that `is_brief` to compile and to run is not worth a thread that keeps Ctrl-C heard.
+        """
         leaves, structure = jax.tree.flatten(args)
         leaves = list(map(self._array, leaves))
         shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
@@ -95,7 +98,7 @@ class Backend:
             with self.scope():
                 return self.run(signature, leaves)
 
-        return in_threads(run, [None], 1)[0]
+        return in_threads(run, [None], 1, is_slow=not is_brief)[0]
 
     def map_chains(self, fn: Callable, states: Any, *shared: Any) -> Any:
         """`fn(state, *shared)` for each state along the leading axis, stacked."""

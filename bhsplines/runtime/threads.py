@@ -21,9 +21,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_threads(fn: Callable, items: Sequence, threads: int) -> list:
-    """`map(fn, items)`. The main thread only waits, so it hears Ctrl-C while XLA compiles or runs."""
-    if threads == 1 and threading.current_thread() is not threading.main_thread():
+def in_threads(fn: Callable, items: Sequence, threads: int, is_slow: bool = False) -> list:
+    """`map(fn, items)`. If it `is_slow`, the main thread only waits, and so hears Ctrl-C."""
+    if min(threads, len(items)) <= 1 and not (
+        is_slow and threading.current_thread() is threading.main_thread()
+    ):
         return list(map(fn, items))
     pool = ThreadPoolExecutor(min(threads, len(items)))
     try:

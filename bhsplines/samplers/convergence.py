@@ -93,6 +93,14 @@ class Convergence:
         ]
         return self.target_ess / min(np.nan_to_num(np.min(a, initial=np.inf), nan=1.0) for a in least)
 
+    @property
+    def laggards(self) -> list[str]:
+        """The quantities that have not converged."""
+        is_fine = (self.ess >= self.target_ess) & (self.r_hat <= MAX_R_HAT)
+        if self.tail_ess is not None:
+            is_fine &= self.tail_ess >= SECONDARY_SHARE * self.target_ess
+        return [name for name, fine in zip(self.names, is_fine, strict=True) if not fine]
+
     def table(self) -> pd.DataFrame:
         tails = {} if self.tail_ess is None else {"tail_ess": self.tail_ess}
         return pd.DataFrame(

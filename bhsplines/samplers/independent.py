@@ -9,9 +9,8 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import logsumexp
 
-from bhsplines.runtime.arrays import Array, pytree
+from bhsplines.runtime.arrays import Array, log_sum_exp, pytree
 from bhsplines.samplers.reversible_jump import Position, draw_global, global_logpdf
 from bhsplines.samplers.sweep import Target
 
@@ -30,15 +29,15 @@ class Stats(NamedTuple):
 
     @classmethod
     def of(cls, is_accepted: Array, log_weights: Array) -> "Stats":
-        """From (draw, proposal) arrays."""
-        return cls(is_accepted.mean(1), *(np.logaddexp.reduce(k * log_weights, axis=1) for k in (1, 2)))
+        """From (..., proposal) arrays."""
+        return cls(is_accepted.mean(-1), *(np.logaddexp.reduce(k * log_weights, axis=-1) for k in (1, 2)))
 
     def named(self) -> dict[str, Array]:
         return {"acceptance_rate": self.acceptance_rate, "log_weight": self.log_weight}
 
     def weight_ess(self) -> float:
         """Small if a few proposals found a region with far more mass than they give it."""
-        return float(np.exp(2 * logsumexp(self.log_weight) - logsumexp(self.log_square)))
+        return float(np.exp(2 * log_sum_exp(self.log_weight) - log_sum_exp(self.log_square)))
 
 
 class IndependentState(NamedTuple):

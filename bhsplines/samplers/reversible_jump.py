@@ -101,20 +101,20 @@ def build_proposal(
     )
 
 
-def term_proposal(log_weights: np.ndarray, lowest: float, width: float, power: float) -> JumpProposal:
-    """One term's part of `build_proposal`, in NumPy, for `draw_global` and `global_logpdf`."""
-    tables = (a[0] for a in _tabulate(_defensive(log_weights, width, power)[None]))
+def term_proposal(log_weights: np.ndarray, lowest: float, width: float) -> JumpProposal:
+    """One term's part of `build_proposal`, in NumPy, for a table that is already defensive."""
+    tables = (a[0] for a in _tabulate(_defensive(log_weights, width, 1.0, DEFENSIVE_SHARE / 10)[None]))
     return JumpProposal(*tables, lowest, width, None)  # type: ignore[call-arg]
 
 
-def _defensive(table: Array, width: Array, power: float) -> Array:
+def _defensive(table: Array, width: Array, power: float, share: float = DEFENSIVE_SHARE) -> Array:
     """Probabilities (levels, cells) from flattened log-weights, mixed with a uniform law."""
     xp, cells = namespace(table), table.shape[1]
     # An end cell stands for a whole tail, whose length is one.
     is_end = np.arange(cells)[None] % max(cells - 1, 1) == 0
     table = power * xp.nan_to_num(table, nan=-np.inf) - is_end * xp.log(xp.where(width > 0, width, 1.0))
     weights = xp.exp(table - table.max())
-    return (1 - DEFENSIVE_SHARE) * (weights / weights.sum()) + DEFENSIVE_SHARE / table.size
+    return (1 - share) * (weights / weights.sum()) + share / table.size
 
 
 def widened(proposal: JumpProposal, power: float = 0.25) -> JumpProposal:

@@ -49,27 +49,16 @@ class Sampled:
     attempt: Attempt
     attempts: list[Attempt]  # the earlier ones
     backend: Backend | None = None
+    patience: int = 0  # draws per chain before a kernel is given up
     count: int = 0  # per chain
     draws: Any = None
     stats: Any = None
+    convergence: Convergence = dataclasses.field(init=False)
 
     def extend(self, count: int) -> None:
         """Take this many more draws in each chain, and diagnose them all."""
-        new, is_first = self.run(count), not self.count
-        self.draws, self.stats = new if is_first else join([(self.draws, self.stats), new])
-        self.count += count
-        found = Convergence.of(
-            self.monitor(self.draws), self.settings.target_ess, functools.partial(self._diagnose, is_first)
-        )
-        shape = self.settings.chains, self.count
-        stats = {"acceptance_rate": np.ones(shape)} if self.stats is None else self.stats.named()
-        attempt = self.attempt._replace(acceptance=float(stats["acceptance_rate"].mean()), draws=self.count)
-        self.convergence = dataclasses.replace(
-            found,
-            weight_ess=self.stats.weight_ess() if isinstance(self.stats, Stats) else None,
-            attempts=(*self.attempts, attempt),
-            stats=stats,
-        )
+        self._draw(count)
+        self._diagnose()
 
     def until_converged(self, parameters: int, poor: float = 0.0, first: int | None = None) -> "Sampled":
         """Go on until every monitored quantity has converged, or the draws run out.
@@ -79,16 +68,20 @@ class Sampled:
         """
         least, limit = self.settings.draw_range(parameters)
         self.extend(first or least)
-        while not self.convergence.converged:
-            shortfall = self.convergence.shortfall
-            if self.settings.target_ess / shortfall < poor * self.count * self.settings.chains:
+        while not (found := self.convergence).converged:
+            laggards = found.laggards
+            while not found.converged and self.count < limit and not self._is_poor(found, poor):
+                # One long stay of a chain is what usually falls short, and against that the ESS grows as
+                # the square of the draws.
+                growth = np.clip(math.sqrt(1.3 * found.shortfall) - 1, 0.25, 2.0)
+                self._draw(min(math.ceil(self.count * growth), limit - self.count))
+                found = self._found(laggards)
+            self._diagnose()
+            if not self.convergence.converged and self._is_poor(self.convergence, poor):
                 self.attempts[:] = self.convergence.dropped("it mixed poorly")
                 raise MixesPoorly
             if self.count >= limit:
                 break
-            self.extend(
-                min(math.ceil(self.count * np.clip(1.2 * shortfall - 1, 0.5, 3.0)), limit - self.count)
-            )
         return self
 
     def keep_up_with(self, other: "Sampled") -> None:
@@ -103,13 +96,37 @@ class Sampled:
             self.convergence, attempts=(*earlier, *self.convergence.attempts)
         )
 
-    def _diagnose(self, is_first: bool, draws: np.ndarray) -> Any:
-        backend = self.backend
-        if backend and backend.in_lockstep and is_first:  # a batch's first draws all have one shape
-            return backend.call(diagnose_with_tails, draws)
-        return diagnose_with_tails(
-            draws, min(backend.threads, 4) if backend and not backend.in_lockstep else 1
+    def _draw(self, count: int) -> None:
+        new = self.run(count)
+        self.draws, self.stats = join([(self.draws, self.stats), new]) if self.count else new
+        self.count += count
+
+    def _is_poor(self, found: Convergence, poor: float) -> bool:
+        ess = self.settings.target_ess / found.shortfall
+        return self.count >= self.patience and ess < poor * self.count * self.settings.chains
+
+    def _found(self, names: Sequence[str] | None = None) -> Convergence:
+        """The diagnostics of all the monitored quantities, or of those named."""
+        quantities, backend = self.monitor(self.draws), self.backend
+        diagnose = functools.partial(diagnose_with_tails, threads=min(backend.threads, 4) if backend else 1)
+        if backend and backend.in_lockstep:  # only a batch's first draws all have one shape
+            is_first = not hasattr(self, "convergence")
+            diagnose = (
+                functools.partial(backend.call, diagnose_with_tails)
+                if is_first
+                else functools.partial(diagnose, threads=1)
+            )
+        chosen = quantities if names is None else {name: quantities[name] for name in names}
+        found = Convergence.of(chosen, self.settings.target_ess, diagnose)
+        return dataclasses.replace(
+            found, weight_ess=self.stats.weight_ess() if isinstance(self.stats, Stats) else None
         )
+
+    def _diagnose(self) -> None:
+        shape = self.settings.chains, self.count
+        stats = {"acceptance_rate": np.ones(shape)} if self.stats is None else self.stats.named()
+        attempt = self.attempt._replace(acceptance=float(stats["acceptance_rate"].mean()), draws=self.count)
+        self.convergence = dataclasses.replace(self._found(), attempts=(*self.attempts, attempt), stats=stats)
 
 
 def advance(chains: Any, iterations: int, bar: tqdm, stage: str, **options: Any) -> Any:

@@ -11,7 +11,7 @@ from bhsplines.inputs import Design
 from bhsplines.inputs.names import listing
 from bhsplines.regression.checks.evidence import Evidence, heteroskedasticity
 from bhsplines.regression.checks.influence import influential_rows
-from bhsplines.regression.checks.least_squares import disagreement, least_squares
+from bhsplines.regression.checks.least_squares import Contrast, disagreement
 from bhsplines.regression.checks.shape import error_shape
 from bhsplines.regression.draws import ALONE, Estimate
 from bhsplines.regression.residuals import Fitted
@@ -70,7 +70,7 @@ class Check:
     @classmethod
     def of(cls, fit: Estimate, notes: Iterable[str]) -> "Check":
         fitted = Fitted.of(fit)
-        contrast = least_squares(fit, fitted)
+        contrast = Contrast(fit, fitted)
         coefficients, leverage = contrast.table, contrast.leverage
         shown = (leverage < ALONE) & ~fitted.is_wild  # the other rows show nothing of the errors
         evidence, shape = (

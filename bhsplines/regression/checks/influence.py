@@ -24,7 +24,7 @@ _MOST_OUTLIERS = 5
 
 def influential_rows(fit: Estimate, fitted: Fitted, contrast: Contrast) -> pd.DataFrame:
     """The rows whose removal shifts a coefficient far, that are outliers, or that the fit bends to."""
-    residual, leverage, shift = fitted.normal_residual, contrast.leverage, contrast.shift
+    residual, leverage, (shift, coefficient) = fitted.normal_residual, contrast.leverage, contrast.shifts
     distance = np.abs(fitted.residual) * np.sqrt(fitted.weights)
     far = distance > _FAR * np.quantile(distance, 1 - max(0.01, min(4 / len(distance), 0.2)))
     if fitted.is_robust:
@@ -42,7 +42,7 @@ def influential_rows(fit: Estimate, fitted: Fitted, contrast: Contrast) -> pd.Da
         "residual": residual[rows],
         "leverage": leverage[rows],
         "shift": shift[rows],
-        "coefficient": np.array([*fit.design.mean.names, ""])[contrast.coefficient[rows]],
+        "coefficient": np.array([*fit.design.mean.names, ""])[coefficient[rows]],
         "outlier": outlier[rows],
         "far": far[rows],
         "influential": is_large[rows],

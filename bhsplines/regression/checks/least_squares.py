@@ -4,13 +4,14 @@ If the mean is right, any weighting of the rows estimates the same coefficients.
 therefore evidence against the mean (Hausman, 1978).
 """
 
-from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
+from bhsplines.bases.design_matrix import DesignMatrix
 from bhsplines.inputs import Side, whiten
 from bhsplines.regression.checks.algebra import generalised_root
 from bhsplines.regression.draws import ALONE, Estimate
@@ -22,100 +23,111 @@ _NEGLIGIBLE = 0.2  # in posterior sds: covers Monte Carlo error, and sigma's bei
 _SMALL_CATEGORY = 30  # rows; in fewer, one row is bound to move the category's coefficient
 _BENT = 0.5  # the leverage from which a smooth without its prior bends to a row
 _SHOWN = 6
-_CHUNK_CELLS = 500_000
 
 
-class Contrast(NamedTuple):
-    table: pd.DataFrame
-    leverage: np.ndarray  # of each row, with the fitted sigma as weights
-    is_alone: np.ndarray  # whether the linear terms pass through the row, whatever its response
-    shift: np.ndarray  # the most that leaving each row out would move a coefficient, in posterior sds
-    coefficient: np.ndarray  # which one
-
-
-class _Columns:
-    """The mean's whitened linear columns, then each smooth's basis at its median level, in chunks of rows."""
+class Contrast:
+    """Each linear coefficient of the mean beside least squares under the fit's own `weights`."""
 
     def __init__(self, fit: Estimate, fitted: Fitted) -> None:
-        self.data, self.curves = fitted.mean_data, fit.draws.mean.curves
-        self.whitening = whiten(self.data.linear, fitted.weights, fit.design.mean.names, side="mean")
-        self.bases = [curve.typical_basis() for curve in self.curves]
-        sizes = [len(basis(x[:1])) for basis, (x, _) in zip(self.bases, self.data.smooths, strict=True)]
-        self.width, n = len(self.whitening) + sum(sizes), len(fitted.y)
-        step = max(_CHUNK_CELLS // max(self.width, 1), 1024)
-        self.chunks = [slice(start, start + step) for start in range(0, n, step)]
-        # Beside an intercept the fit centres each smooth on its rows, which fixes what the intercept means.
-        self.centres = [self._centre(i) if fit.design.mean.intercept else 0.0 for i in range(len(sizes))]
+        self._fit, self._fitted, beta = fit, fitted, fit.draws.mean.linear
+        self._matrix, wanted = _columns(fit, fitted)
+        matrix, mean, sd = self._matrix, beta.mean((0, 1)), beta.std((0, 1), ddof=1)
+        # The posterior mean acts as weighted least squares on these working residuals, with these weights.
+        of_residual, of_weight = fitted.law.working(fitted.standardised)
+        self._precision = fitted.scale**-2 * of_weight * ~fitted.is_wild
+        plain = _Weighted.of(
+            matrix, fitted.weights * ~fitted.is_wild, fitted.y - fitted.mean_parts[0], wanted, fitted
+        )
+        self._efficient = other = _Weighted.of(
+            matrix, self._precision, fitted.residual * of_residual, wanted, fitted
+        )
 
-    def _centre(self, i: int) -> np.ndarray:
-        x, by = self.data.smooths[i]
-        x = x if by is None else x[by != 0]
-        return np.sum([self.bases[i](x[rows]).sum(1, keepdims=True) for rows in self.chunks], 0) / len(x)
+        def covariances(one: _Weighted, two: _Weighted) -> np.ndarray:
+            return np.vecdot(one.to_beta @ matrix.gram(one.scores * two.scores), two.to_beta)
 
-    def __iter__(self) -> Iterator[tuple[slice, np.ndarray]]:
-        """Each chunk, with its (column, row) matrix."""
-        for rows in self.chunks:
-            parts = [self.whitening.T @ self.data.linear[rows].T]
-            for basis, centre, (x, by) in zip(self.bases, self.centres, self.data.smooths, strict=True):
-                parts.append((basis(x[rows]) - centre) * (1.0 if by is None else by[rows]))
-            yield rows, np.vstack(parts)
-
-
-def least_squares(fit: Estimate, fitted: Fitted) -> Contrast:
-    """Compare each linear coefficient of the mean with least squares under the fit's own `weights`."""
-    columns, beta = _Columns(fit, fitted), fit.draws.mean.linear
-    mean, sd, p = beta.mean((0, 1)), beta.std((0, 1), ddof=1), beta.shape[2]
-    # The posterior mean acts as weighted least squares on these working residuals, with these weights.
-    of_residual, of_weight = fitted.law.working(fitted.standardised)
-    working, precision = fitted.residual * of_residual, fitted.scale**-2 * of_weight * ~fitted.is_wild
-    weights, target = fitted.weights * ~fitted.is_wild, fitted.y - fitted.mean_parts[0]
-
-    grams, products = np.zeros((2, columns.width, columns.width)), np.zeros((2, columns.width))
-    for rows, z in columns:
-        for gram, product, w, y in zip(grams, products, (weights, precision), (target, working), strict=True):
-            gram += (z * w[rows]) @ z.T
-            product += z @ (w[rows] * y[rows])
-    roots = [generalised_root(gram) for gram in grams]
-    solutions = [product @ root for product, root in zip(products, roots, strict=True)]
-    to_beta = [columns.whitening @ root[:p] for root in roots]
-
-    hc3, gap_variance, leverage = np.zeros(p), np.zeros(p), np.empty(len(target))
-    per_sd = _is_shared(fit.design.mean, fitted.mean_data.linear) / np.where(sd > 0, sd, np.inf)
-    linear_root, of_linear = generalised_root(grams[1][:p, :p]), np.empty(len(target))
-    moved, which = np.zeros(len(target)), np.full(len(target), p)
-    for rows, z in columns:
-        plain, efficient = (root.T @ z for root in roots)
-        leverage[rows] = precision[rows] * (efficient**2).sum(0)
-        of_linear[rows] = precision[rows] * ((linear_root.T @ z[:p]) ** 2).sum(0)
-        pull, efficient_pull = to_beta[0] @ plain * weights[rows], to_beta[1] @ efficient * precision[rows]
-        residual, spare = target[rows] - solutions[0] @ plain, 1 - weights[rows] * (plain**2).sum(0)
-        plain_errors = pull * _held_out(residual, spare, fitted.scale[rows])
-        hc3 += np.einsum("ij,ij->i", plain_errors, plain_errors)
-        left = _held_out(working[rows] - solutions[1] @ efficient, 1 - leverage[rows], fitted.scale[rows])
         # Both estimators' errors are sums over the same rows, so their difference is one too.
-        errors = efficient_pull * left
-        gap_variance += np.sum((plain_errors - errors) ** 2, axis=1)
-        if per_sd.any():
-            shifts = np.abs(errors) * per_sd[:, None]
-            moved[rows], which[rows] = shifts.max(0), shifts.argmax(0)
-    # A prior, or a smooth's shrinkage, moves the posterior by about the variance that it removes.
-    gap_variance += np.maximum((to_beta[1] ** 2).sum(1) - sd**2, 0) + (_NEGLIGIBLE * sd) ** 2
+        hc3 = np.maximum(covariances(plain, plain), 0)
+        gap = np.maximum(hc3 - 2 * covariances(plain, other) + covariances(other, other), 0)
+        # A prior, or a smooth's shrinkage, moves the posterior by about the variance that it removes.
+        gap += np.maximum(np.vecdot(other.to_beta, wanted) - sd**2, 0) + (_NEGLIGIBLE * sd) ** 2
 
-    # Least squares cannot tell a column from a smooth that spans it, as in x + s(x).
-    wanted = np.pad(columns.whitening, ((0, 0), (0, columns.width - p)))
-    missed = np.linalg.norm(to_beta[0] @ (roots[0].T @ grams[0]) - wanted, axis=1)
-    unknown = (missed > 1e-4 * np.linalg.norm(wanted, axis=1)) | (roots[0].shape[1] >= len(target))
-    estimate = np.where(unknown, np.nan, mean + to_beta[0] @ solutions[0])
-    error, z_score = np.where(unknown, np.nan, np.sqrt(hc3)), (estimate - mean) / np.sqrt(gap_variance)
-    p_value = 2 * ndtr(-np.abs(z_score))
-    # One clear disagreement opens the case; then each coefficient is judged alone.
-    disagrees = (p_value < _SUSPECT) & (p_value < FALSE_ALARMS * _shares(fit.design.mean)).any()
-    table = {"mean": mean, "sd": sd, "least_squares": estimate, "hc3": error, "gain": error / sd}
-    index = pd.Index(fit.design.mean.names, name="coefficient")
-    moved[leverage - of_linear > _BENT] = 0.0
-    leverage = leverage.clip(0, 1) if fit.left_out is None else fit.left_out.leverage
-    table |= {"z": z_score, "disagrees": disagrees}
-    return Contrast(pd.DataFrame(table, index), leverage, of_linear > ALONE, moved, which)
+        # Least squares cannot tell a column from a smooth that spans it, as in x + s(x).
+        unknown = np.full(len(mean), plain.rank >= len(matrix))
+        if plain.rank < matrix.width:
+            missed = np.linalg.norm(plain.to_beta @ plain.gram - wanted, axis=1)
+            unknown |= missed > 1e-4 * np.linalg.norm(wanted, axis=1)
+        estimate = np.where(unknown, np.nan, mean + wanted @ plain.solution)
+        error, z_score = np.where(unknown, np.nan, np.sqrt(hc3)), (estimate - mean) / np.sqrt(gap)
+        p_value = 2 * ndtr(-np.abs(z_score))
+        # One clear disagreement opens the case; then each coefficient is judged alone.
+        disagrees = (p_value < _SUSPECT) & (p_value < FALSE_ALARMS * _shares(fit.design.mean)).any()
+        table = {"mean": mean, "sd": sd, "least_squares": estimate, "hc3": error, "gain": error / sd}
+        index = pd.Index(fit.design.mean.names, name="coefficient")
+        self.table = pd.DataFrame(table | {"z": z_score, "disagrees": disagrees}, index)
+
+    @property
+    def leverage(self) -> np.ndarray:
+        """Of each row, with the fitted sigma as weights."""
+        return (
+            self._efficient.leverage.clip(0, 1) if self._fit.left_out is None else self._fit.left_out.leverage
+        )
+
+    @property
+    def is_alone(self) -> np.ndarray:
+        """Whether the linear terms pass through each row, whatever its response."""
+        return self._linear_leverage > ALONE
+
+    @cached_property
+    def shifts(self) -> tuple[np.ndarray, np.ndarray]:
+        """The most that leaving each row out would move a coefficient, in posterior sds, and which one."""
+        sd, n, fit = self.table["sd"].to_numpy(), len(self._matrix), self._efficient
+        is_known = self.table["least_squares"].notna().to_numpy() & (sd > 0)
+        judged = np.flatnonzero(_is_shared(self._fit.design.mean, self._fitted.mean_data.linear) & is_known)
+        moved, which = np.zeros(n), np.full(n, len(sd))
+        for rows, part in self._matrix.products(fit.to_beta[judged].T / sd[judged]) if judged.size else ():
+            moved[rows], which[rows] = np.abs(part, out=part).max(1), judged[part.argmax(1)]
+        return moved * np.abs(fit.scores) * (fit.leverage - self._linear_leverage <= _BENT), which
+
+    @cached_property
+    def _linear_leverage(self) -> np.ndarray:
+        if (p := len(self.table)) == self._matrix.width:
+            return self._efficient.leverage
+        root = np.pad(generalised_root(self._efficient.gram[:p, :p]), ((0, self._matrix.width - p), (0, 0)))
+        return self._precision * self._matrix.variances(root)
+
+
+class _Weighted(NamedTuple):
+    """One weighted least-squares fit. A row's part in beta's error is to_beta @ its columns x its score."""
+
+    gram: np.ndarray
+    rank: int
+    solution: np.ndarray
+    to_beta: np.ndarray
+    leverage: np.ndarray
+    scores: np.ndarray
+
+    @classmethod
+    def of(
+        cls, matrix: DesignMatrix, weight: np.ndarray, y: np.ndarray, wanted: np.ndarray, fitted: Fitted
+    ) -> "_Weighted":
+        root = generalised_root(gram := matrix.gram(weight))
+        solution, leverage = root @ (matrix.sums(weight * y) @ root), weight * matrix.variances(root)
+        scores = weight * _held_out(y - matrix @ solution, 1 - leverage, fitted.scale)
+        return cls(gram, root.shape[1], solution, wanted @ (root @ root.T), leverage, scores)
+
+
+def _columns(fit: Estimate, fitted: Fitted) -> tuple[DesignMatrix, np.ndarray]:
+    """The mean's whitened columns, then each smooth's basis at its median level; and their map to beta."""
+    data, parts, blocks = fitted.mean_data, [], []
+    whitening = whiten(data.linear, fitted.weights, fit.design.mean.names, side="mean")
+    for curve, (x, by) in zip(fit.draws.mean.curves, data.smooths, strict=True):
+        # Beside an intercept the fit centres each smooth on its rows, which fixes what the intercept means.
+        centred_on = np.ones(len(x), bool) if by is None else by != 0
+        part, block = curve.typical_design(x, centred_on if fit.design.mean.intercept else None)
+        parts.append(part if by is None else part._replace(values=part.values * by[:, None]))
+        blocks.append(block)
+    matrix = whitening.columns(data.linear).beside(parts, blocks)
+    return matrix, np.pad(whitening.matrix, ((0, 0), (0, matrix.width - len(whitening.matrix))))
 
 
 def disagreement(table: pd.DataFrame) -> str:

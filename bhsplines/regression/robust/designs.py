@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,13 +10,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bhsplines.bases.design_matrix import DesignMatrix
 from bhsplines.errors import InputError
 from bhsplines.likelihoods.points import bucket
+from bhsplines.priors import Term
 from bhsplines.regression.problem import Problem
 from bhsplines.samplers.blocks.columns import Columns, Space
 
 CELLS_PER_INTERVAL = 8  # of the finest level; rows within one such cell share a point
 WORTH_GROUPING = 0.7  # points per row
+POINTS_PER_CELL = 40  # with more, a term is evaluated once for each of its cells, and looked up there
 MAX_COLUMNS = 12_000  # of a block, whose Gram matrix then takes 1.2 GB
 
 
@@ -35,7 +39,7 @@ class SigmaDesign:
         keys = [np.floor(u * count) for x, count in zip(rows.features, cells, strict=True) for u in x]
         point = _groups([*keys, *rows.sigma_linear, *(by for by in rows.by if by is not None)], n)
         if point is None:
-            return cls(_columns(problem, arrays[0], arrays[1:], rows.by), None)
+            return cls(_sigma_columns(problem, arrays[0], arrays[1:], rows.by, cells), None)
         sizes = np.bincount(point)
 
         def average(values: np.ndarray) -> np.ndarray:
@@ -43,7 +47,7 @@ class SigmaDesign:
 
         linear, *x = map(average, arrays)
         by = [None if by is None else average(by[None])[0] for by in rows.by]
-        return cls(_columns(problem, linear, [u.clip(0, 1) for u in x], by), point, sizes)
+        return cls(_sigma_columns(problem, linear, [u.clip(0, 1) for u in x], by, cells), point, sizes)
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """Sums over the rows of each point."""
@@ -93,21 +97,35 @@ class Blocks:
     @cached_property
     def mean(self) -> Columns:
         rows = self.of_mean.rows
-        return _columns(self.of_mean, rows.mean_linear[:, 0], rows.features, rows.by)
+        return columns_of(self.of_mean.model.terms, self.problem.mean_matrix, rows.features, rows.by)
 
     @cached_property
     def sigma(self) -> SigmaDesign:
         return SigmaDesign.of(self.of_pilot)
 
 
-def _columns(problem: Problem, linear: np.ndarray, x: list | tuple, by: list | tuple) -> Columns:
-    spaces = [Space(term) for term in problem.model.terms]
-    if (size := len(linear) + sum(space.common.size for space in spaces)) > MAX_COLUMNS:
+def columns_of(
+    terms: Sequence[Term], linear: DesignMatrix, x: Sequence, by: Sequence, cells: Sequence = ()
+) -> Columns:
+    """`Columns.of`, within the limit on a block's size."""
+    spaces = [Space(term) for term in terms]
+    if (size := linear.width + sum(space.common.size for space in spaces)) > MAX_COLUMNS:
         raise InputError(
             f"The terms need {size:,} columns, and the limit is {MAX_COLUMNS:,}. "
             "Use fewer, or lower `max_level`."
         )
-    return Columns.of(np.ascontiguousarray(linear.T), spaces, x, by)
+    return Columns.of(linear, spaces, x, by, cells)
+
+
+def _sigma_columns(problem: Problem, linear: np.ndarray, x: list, by: Sequence, counts: list[int]) -> Columns:
+    """At points, with this many cells along each term's axes."""
+    cells = [
+        (u[0] * count).astype(np.intp)
+        if len(u) == 1 and not s.columns and u.size > POINTS_PER_CELL * count
+        else None
+        for s, u, count in zip(problem.smooths, x, counts, strict=True)
+    ]
+    return columns_of(problem.model.terms, DesignMatrix.of(linear.T), x, by, cells)
 
 
 def _groups(keys: list[np.ndarray], n: int) -> np.ndarray | None:

@@ -9,10 +9,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_ndtr, logsumexp, ndtr, ndtri, ndtri_exp, softmax
+from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp
 
 from bhsplines.likelihoods.laws import ErrorLaw, NormalLaw
 from bhsplines.likelihoods.learnt_law import LearntLaw
+from bhsplines.runtime.arrays import log_sum_exp
+from bhsplines.samplers.blocks.ridge import normalised
 
 NORMAL_SHARE = 0.5  # of the prior, for the plain normal law
 CELLS = 1024  # of the table
@@ -23,6 +25,8 @@ TERMS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48])  # the lengths of the s
 AMPLITUDES = np.array([0.3, 1.0, 3.0])  # so are these; coefficient j has the prior sd amplitude / j
 SHAPE_PRIOR = np.array([0.0, 0.0, -0.7, 0.0]), np.array([1.0, 1.0, 0.8, 1.5])  # see `_johnson_score`
 MAX_STEPS = 40
+CLOSE = 0.5  # twice the gain of a Newton step that is short enough to be taken on trust
+NEGLIGIBLE = 1e-3  # of the posterior, for a length of the series that is left out of the average
 LEAST_ROWS = 10
 
 
@@ -36,10 +40,13 @@ class _Grid(NamedTuple):
     counts: np.ndarray
 
 
-class _Candidate(NamedTuple):
-    log_evidence: float
-    log_mass: np.ndarray  # of each cell, and of the two tails beyond them
-    optimism: np.ndarray  # by bin: how much one row there has raised its own log-density
+class _Series(NamedTuple):
+    """Each base law times a series of one length, at each amplitude. Arrays lead with (base, amplitude)."""
+
+    theta: np.ndarray
+    precision: np.ndarray
+    mean: np.ndarray  # of the cosines
+    log_evidence: np.ndarray  # over the base's
 
 
 def learn_law(z: np.ndarray, weight: np.ndarray) -> tuple[ErrorLaw, np.ndarray]:
@@ -47,27 +54,43 @@ def learn_law(z: np.ndarray, weight: np.ndarray) -> tuple[ErrorLaw, np.ndarray]:
     if weight.sum() < LEAST_ROWS:
         return NormalLaw(), np.zeros(len(z))
     grid, bins = _bin(z, weight)
-    parameters, log_occam, optimism = _fit_johnson(grid)
-    of_normal = _tilted(grid, grid.edges, 0.0, 0 * optimism)
-    of_johnson = _tilted(grid, _johnson_score(parameters[None], grid.edges)[0], log_occam, optimism)
+    parameters, log_occam, of_johnson = _fit_johnson(grid)
+    scores = np.array([grid.edges, _johnson_score(parameters[None], grid.edges)[0]])
+    log_base = _log_masses(scores[:, ::BIN])
+    cosines = _cosines(scores[:, ::BIN], TERMS[-1])
+    series = _fit_all_series(cosines, log_base, grid.counts)
+
     # Of the rest of the prior, half is for the plain Johnson law and a quarter for each kind of series.
-    series = np.full(len(of_normal) - 1, 0.25 / (len(of_normal) - 1))
-    prior = np.concatenate(
-        [[NORMAL_SHARE], *((1 - NORMAL_SHARE) * a for a in (series, np.append(0.5, series)))]
-    )
-    log_evidence, log_mass, optimism = map(np.array, zip(*of_normal, *of_johnson, strict=True))
-    log_posterior = log_evidence + np.log(prior) - logsumexp(log_evidence + np.log(prior))
-    if log_posterior[0] > math.log(0.5):
+    each = (1 - NORMAL_SHARE) / 4 / (len(TERMS) * len(AMPLITUDES))
+    base = log_base[:, 1:-1] @ grid.counts + [0.0, log_occam]
+    plain = base + np.log([NORMAL_SHARE, (1 - NORMAL_SHARE) / 2])
+    tilted = base[:, None] + np.array([one.log_evidence for one in series]) + math.log(each)
+    shares = normalised(np.append(plain, tilted))
+    if shares[0] > 0.5:
         return NormalLaw(), np.zeros(len(z))
-    log_mass = logsumexp(log_mass + log_posterior[:, None], axis=0)
+
+    plain, tilted = shares[:2], shares[2:].reshape(len(series), 2, -1)
+    optimism = (plain[1] + tilted[:, 1].sum()) * of_johnson
+    likely = [(one, own) for one, own in zip(series, tilted, strict=True) if own.sum() > NEGLIGIBLE]
+    log_base, factor = _log_masses(scores), np.tile(plain[:, None], CELLS + 2)
+    fine, mass = _cosines(scores, likely[-1][0].theta.shape[2] if likely else 0), np.exp(log_base)
+    for one, own in likely:
+        tilt = np.exp(one.theta @ fine[:, : (length := one.theta.shape[2])])
+        factor += np.einsum("ba,bai->bi", own / np.vecdot(tilt, mass[:, None]), tilt)
+        centred = cosines[:, None, :length, 1:-1] - one.mean[..., None]
+        optimism = optimism + np.tensordot(own, _optimism(centred, one.precision))
+    return _tabulated(grid, log_sum_exp(log_base + np.log(factor + 1e-300), 0)), weight * optimism[bins]
+
+
+def _tabulated(grid: _Grid, log_mass: np.ndarray) -> LearntLaw:
+    """The law with these masses in the cells, and in the two tails beyond them."""
     # The bins cannot show where in one of them a heap lies, so nothing finer than a bin is kept.
-    near = np.lib.stride_tricks.sliding_window_view(np.pad(log_mass[1:-1], BIN, "symmetric"), 2 * BIN + 1)
-    log_mass[1:-1] = logsumexp(near, axis=1) - math.log(2 * BIN + 1)
+    near = np.lib.stride_tricks.sliding_window_view(np.pad(log_mass[1:-1], BIN, "symmetric"), CELLS)
+    log_mass[1:-1] = log_sum_exp(near, 0) - math.log(2 * BIN + 1)
     below, above = np.logaddexp.accumulate(log_mass)[:-1], np.logaddexp.accumulate(log_mass[::-1])[-2::-1]
     scores = np.copysign(ndtri_exp(np.minimum(below, above)), below - above)
     scores = scores[0] + np.append(0.0, np.cumsum(np.maximum(np.diff(scores), 1e-9)))
-    law = LearntLaw(grid.centre, grid.width, float(grid.t[0]), float(grid.t[1] - grid.t[0]), scores)
-    return law, weight * (np.exp(log_posterior) @ optimism)[bins]
+    return LearntLaw(grid.centre, grid.width, float(grid.t[0]), float(grid.t[1] - grid.t[0]), scores)
 
 
 def square_variance(law: ErrorLaw, rows: float) -> float:
@@ -76,7 +99,7 @@ def square_variance(law: ErrorLaw, rows: float) -> float:
     A sample from a long tail usually lacks the values that make its variance uncertain, and the law has them.
     """
     scores = np.linspace(-1, 1, 201) * ndtri(1 / (20 * rows))
-    squares, mass = law.quantile(ndtr(scores)) ** 2, softmax(-(scores**2) / 2)
+    squares, mass = law.quantile(ndtr(scores)) ** 2, normalised(-(scores**2) / 2)
     return float(mass @ squares**2 / (mass @ squares) ** 2 - 1)
 
 
@@ -107,11 +130,17 @@ def _johnson_score(parameters: np.ndarray, z: np.ndarray) -> np.ndarray:
 
 def _log_masses(scores: np.ndarray) -> np.ndarray:
     """The log-probabilities between successive normal scores, and of the two tails."""
-    scores = np.pad(scores, [(0, 0)] * (scores.ndim - 1) + [(1, 1)], constant_values=(-np.inf, np.inf))
-    low, high = scores[..., :-1], scores[..., 1:]
-    is_upper = low > 0
-    near, far = log_ndtr(np.where(is_upper, -low, high)), log_ndtr(np.where(is_upper, -high, low))
-    return near + np.log(-np.expm1(np.minimum(far - near, -1e-300)))
+    tails, is_upper = log_ndtr(-np.abs(scores := _with_tails(scores))), scores > 0
+    near, far = np.maximum(tails[:, :-1], tails[:, 1:]), np.minimum(tails[:, :-1], tails[:, 1:])
+    log_masses = near + np.log(-np.expm1(np.minimum(far - near, -1e-300)))
+    middle = np.nonzero(is_upper[:, :-1] != is_upper[:, 1:])
+    log_masses[middle] = np.log(np.maximum(1 - np.exp(near[middle]) - np.exp(far[middle]), 1e-300))
+    return log_masses
+
+
+def _with_tails(scores: np.ndarray) -> np.ndarray:
+    ends = np.full((len(scores), 1), np.inf)
+    return np.concatenate([-ends, scores, ends], axis=1)
 
 
 def _fit_johnson(grid: _Grid) -> tuple[np.ndarray, float, np.ndarray]:
@@ -158,70 +187,59 @@ def _fit_johnson(grid: _Grid) -> tuple[np.ndarray, float, np.ndarray]:
 
 def _optimism(score: np.ndarray, precision: np.ndarray) -> np.ndarray:
     """To first order it is score' precision^-1 score; the logarithm tempers that for a lone row."""
-    return np.log1p(np.sum(score * np.linalg.solve(precision, score), axis=0))
+    return np.log1p(np.einsum("...ij,...ij->...j", score, np.linalg.inv(precision) @ score))
 
 
-def _tilted(grid: _Grid, scores: np.ndarray, log_occam: float, optimism: np.ndarray) -> list[_Candidate]:
-    """A base law with these scores at the edges, and then that law times each series."""
-    counts, n = grid.counts, grid.counts.sum()
-    log_base = _log_masses(scores)
-    of_bins = np.pad(logsumexp(log_base[1:-1].reshape(-1, BIN), axis=1), 1, constant_values=log_base[[0, -1]])
-    base = counts @ of_bins[1:-1] + log_occam
-    probabilities = np.pad(ndtr(scores), 1, constant_values=(0, 1))
+def _cosines(scores: np.ndarray, count: int) -> np.ndarray:
+    """Each cosine's average between the probabilities of these normal scores: (base, term, interval)."""
+    edges, j = ndtr(_with_tails(scores))[:, None], np.pi * np.arange(1, count + 1, dtype=np.float32)[:, None]
+    # Single precision is ample for a basis, and its sines are many times quicker.
+    middle, half = ((a / 2).astype(np.float32) for a in (edges[..., 1:] + edges[..., :-1], np.diff(edges)))
+    half = j * np.maximum(half, 1e-10)
+    return (math.sqrt(2) * np.cos(j * middle) * (np.sin(half) / half)).astype(float)
 
-    def cosines(edges: np.ndarray) -> np.ndarray:
-        """Each cosine's average between these probabilities, (term, interval)."""
-        j = np.arange(1, TERMS[-1] + 1)[:, None]
-        return (
-            math.sqrt(2) * np.cos(np.pi * j * (edges[1:] + edges[:-1]) / 2) * np.sinc(j * np.diff(edges) / 2)
-        )
 
-    fine, coarse = cosines(probabilities), cosines(np.pad(probabilities[1:-1:BIN], 1, constant_values=(0, 1)))
-    observed, found = coarse[:, 1:-1] @ counts, [_Candidate(base, log_base, optimism)]
-    for amplitude in AMPLITUDES:
-        theta, best = np.zeros(0), -np.inf
-        for length in TERMS:
-            if found[-1].log_evidence < best - 12 and length > 8:  # longer series only fall further
-                found.append(found[-1]._replace(log_evidence=-np.inf))
-                continue
-            prior, columns = (np.arange(1, length + 1) / amplitude) ** 2, coarse[:length]
-            theta, value, precision = _fit_series(
-                np.pad(theta, (0, length - len(theta))), columns, of_bins, observed[:length], n, prior
-            )
-            log_evidence = base + value + (np.log(prior).sum() - np.linalg.slogdet(precision)[1]) / 2
-            log_mass, mass = log_base + theta @ fine[:length], softmax(of_bins + theta @ columns)
-            own = _optimism(columns[:, 1:-1] - (columns @ mass)[:, None], precision)
-            found.append(_Candidate(log_evidence, log_mass - np.logaddexp.reduce(log_mass), optimism + own))
-            best = max(best, log_evidence)
+def _fit_all_series(cosines: np.ndarray, log_base: np.ndarray, counts: np.ndarray) -> list[_Series]:
+    """Series of growing length, each fitted from the last, until longer ones can only fall further."""
+    found, theta = list[_Series](), np.zeros((len(cosines), len(AMPLITUDES), 0))
+    for length in TERMS.tolist():
+        start = np.zeros((*theta.shape[:2], length))
+        start[..., : theta.shape[2]] = theta
+        found.append(last := _fit_series(start, cosines[:, :length], log_base, counts))
+        theta, best = last.theta, np.max([one.log_evidence for one in found], axis=0)
+        if length >= 8 and np.all(last.log_evidence < best - 12):
+            break
     return found
 
 
-def _fit_series(
-    theta: np.ndarray,
-    columns: np.ndarray,
-    log_base: np.ndarray,
-    observed: np.ndarray,
-    n: float,
-    prior: np.ndarray,
-) -> tuple[np.ndarray, float, np.ndarray]:
-    """Newton's method for the mode: the coefficients, the gain in the log posterior, and its curvature."""
+def _fit_series(theta: np.ndarray, columns: np.ndarray, log_base: np.ndarray, counts: np.ndarray) -> _Series:
+    """Newton's method for the modes, from `theta` (base, amplitude, term)."""
+    n, observed = counts.sum(), (columns[..., 1:-1] @ counts)[:, None]
+    prior, rows = (np.arange(1, theta.shape[2] + 1) / AMPLITUDES[:, None]) ** 2, columns.mT[:, None]
 
-    def at(theta: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = log_base + theta @ columns
-        mass = np.exp(logs - logs.max())
-        return theta @ observed - n * (
-            logs.max() + math.log(mass.sum())
-        ) - prior @ theta**2 / 2, mass / mass.sum()
+    def at(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        logs = log_base[:, None] + theta @ columns
+        mass = np.exp(logs - (top := logs.max(2, keepdims=True)))
+        total = mass.sum(2, keepdims=True)
+        return np.vecdot(theta, observed - prior * theta / 2) - n * (top + np.log(total))[
+            ..., 0
+        ], mass / total
 
     value, mass = at(theta)
     for _ in range(MAX_STEPS):
-        mean = columns @ mass
-        precision = n * ((columns * mass) @ columns.T - np.outer(mean, mean)) + np.diag(prior)
+        mean = mass @ columns.mT
+        precision = n * ((columns[:, None] * mass[:, :, None]) @ rows - mean[..., None] * mean[:, :, None])
+        np.einsum("...ii->...i", precision)[:] += prior
         gradient = observed - n * mean - prior * theta
-        step = np.linalg.solve(precision, gradient)
-        if (gain := gradient @ step) < 0.02:
+        step = np.linalg.solve(precision, gradient[..., None])[..., 0]
+        if (gain := np.vecdot(gradient, step)).max() < CLOSE:
+            theta, value = theta + step, value + gain / 2
             break
-        while (tried := at(theta + step))[0] < value and np.abs(step).max() > 1e-8:
-            step /= 2
-        theta, (value, mass), gain = theta + step, tried, 0.0
-    return theta, value + gain / 2, precision
+        while (fell := (tried := at(theta + step))[0] < value - 1e-6).any() and np.abs(
+            step[fell]
+        ).max() > 1e-8:
+            step[fell] /= 2
+        theta, (value, mass) = theta + step, tried
+    return _Series(
+        theta, precision, mean, value + (np.log(prior).sum(1) - np.linalg.slogdet(precision)[1]) / 2
+    )

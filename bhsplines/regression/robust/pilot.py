@@ -5,19 +5,20 @@ from functools import cached_property
 
 import numpy as np
 
+from bhsplines.bases.design_matrix import DesignMatrix
 from bhsplines.regression.problem import SET_ASIDE
 from bhsplines.regression.robust.designs import Blocks, SigmaDesign
 from bhsplines.regression.robust.squares import Squares
 from bhsplines.regression.robust.wild import wild_residuals, wild_responses
-from bhsplines.regression.standardise import misleading_rows
-from bhsplines.samplers.blocks import ridge
 from bhsplines.samplers.blocks.columns import Columns, Quadratic
+from bhsplines.samplers.blocks.ridge import Ridge, learn_scales
 
 MAX_ROUNDS = 30
 MAX_STEPS = 25  # of sigma's fit within a round
 # A round may change log sigma by this share of its posterior sd, plus a change too small to move a weight.
 SETTLED, NEGLIGIBLE = 0.15, 0.03
 WILD_ROUNDS = 3  # in which wild rows keep a bounded say, so that sigma can rise to rows that only seem so
+OBSERVED = 0.75  # the share of the observed curvature in an expansion, beside the expected
 MAX_SPREAD = 0.5  # a variance of log sigma beyond which its normal approximation means little
 
 
@@ -25,9 +26,10 @@ MAX_SPREAD = 0.5  # a variance of log sigma beyond which its normal approximatio
 class MeanFit:
     """The mean under given weights. The last four arrays are by row."""
 
-    quadratic: Quadratic
-    log_scale: np.ndarray
-    root: np.ndarray  # theta's covariance is root root'
+    columns: Columns
+    y: np.ndarray
+    ridge: Ridge
+    log_scale: np.ndarray  # in the units that the weights should have had
     precision: np.ndarray
     residual: np.ndarray
     leverage: np.ndarray
@@ -35,15 +37,20 @@ class MeanFit:
 
     @classmethod
     def of(cls, columns: Columns, y: np.ndarray, precision: np.ndarray, log_scale: np.ndarray) -> "MeanFit":
-        quadratic = Quadratic(columns.gram(precision), columns.sums(precision * y))
-        noise = precision @ y**2, max(len(y) - columns.linear.shape[1], 1)
-        fit = ridge.solve(columns, ridge.in_parameters(columns, quadratic), log_scale)
-        fit, log_size = ridge.learn_scales(columns, fit, noise)
-        root = ridge.to_theta(columns, fit.root)
-        variance = columns.variances(root)
-        residual = y - columns @ ridge.to_theta(columns, fit.parameters)
+        matrix, noise = columns.of_parameters, (precision @ y**2, max(len(y) - columns.linear_size, 1))
+        likelihood = Quadratic(matrix.gram(precision), matrix.sums(precision * y))
+        fit, log_size = learn_scales(columns, likelihood, log_scale, noise)
+        variance, residual = matrix.variances(fit.root), y - matrix @ fit.parameters
         leverage = np.minimum(precision * variance, 1.0)
-        return cls(quadratic, fit.log_scale + log_size, root, precision, residual, leverage, variance)
+        return cls(columns, y, fit, fit.log_scale + log_size, precision, residual, leverage, variance)
+
+    @cached_property
+    def quadratic(self) -> Quadratic:
+        """The log-likelihood in theta."""
+        if not self.columns.spaces:
+            return self.ridge.likelihood
+        matrix = self.columns.matrix
+        return Quadratic(matrix.gram(self.precision), matrix.sums(self.precision * self.y))
 
     @cached_property
     def spare(self) -> np.ndarray:
@@ -99,9 +106,9 @@ def fit_pilot(blocks: Blocks, start: Pilot | None = None) -> Pilot:
     if start is None:
         sigma = SigmaFit(*np.zeros((3, len(y))))
         is_wild = (
-            misleading_rows(rows) | wild_responses(ties) if known is None else known
+            problem.starts.is_misleading | wild_responses(ties) if known is None else known
         ) & problem.finds_wild_rows
-        mean_scale, log_scale = ridge.first_scales(blocks.mean), ridge.first_scales(blocks.sigma.columns)
+        mean_scale, log_scale = blocks.mean.typical_scales, blocks.sigma.columns.typical_scales
     else:
         sigma, is_wild, mean_scale, log_scale = (
             start.sigma,
@@ -136,14 +143,19 @@ def fit_pilot(blocks: Blocks, start: Pilot | None = None) -> Pilot:
     return Pilot(mean, sigma, squares, is_wild, log_scale, is_settled)
 
 
-def expansion(columns: Columns, count: np.ndarray, ratio: np.ndarray, eta: np.ndarray) -> Quadratic:
-    """Sigma's log-likelihood about `eta`, at points whose squares over sigma^2 add up to `ratio`.
+def assumed_curvature(count: np.ndarray, ratio: np.ndarray) -> np.ndarray:
+    """That of sigma's log-likelihood, at points whose squares over sigma^2 add up to `ratio`.
 
-    The curvature is midway between the observed and the expected. The first alone would leave a point
-    with small residuals free to fall for ever.
+    The observed curvature fits the posterior's body best, but alone it would leave a point with small
+    residuals free to fall for ever.
     """
-    weight = ratio + count
-    return Quadratic(columns.gram(weight), columns.sums(ratio - count + weight * eta))
+    return 2 * (OBSERVED * ratio + (1 - OBSERVED) * count)
+
+
+def expansion(matrix: DesignMatrix, count: np.ndarray, ratio: np.ndarray, eta: np.ndarray) -> Quadratic:
+    """Sigma's log-likelihood about `eta`."""
+    weight = assumed_curvature(count, ratio)
+    return Quadratic(matrix.gram(weight), matrix.sums(ratio - count + weight * eta))
 
 
 def at_points(design: SigmaDesign, squares: Squares, sigma: SigmaFit) -> tuple[np.ndarray, ...]:
@@ -157,16 +169,14 @@ def _fit_sigma(
 ) -> tuple[SigmaFit, np.ndarray]:
     """Newton steps on the likelihood averaged over the spread of log sigma, as in variational inference."""
     columns, prior = blocks.sigma.columns, blocks.of_pilot.linear_prior
-    count, square, eta, spread = at_points(blocks.sigma, squares, start)
+    matrix, (count, square, eta, spread) = columns.of_parameters, at_points(blocks.sigma, squares, start)
     for _ in range(MAX_STEPS):
-        quadratic = expansion(columns, count, square * np.exp(2 * (spread - eta)), eta).with_prior(prior)
-        fit = ridge.learn_scales(
-            columns, ridge.solve(columns, ridge.in_parameters(columns, quadratic), log_scale)
-        )[0]
+        quadratic = expansion(matrix, count, square * np.exp(2 * (spread - eta)), eta).with_prior(prior)
+        fit = learn_scales(columns, quadratic, log_scale)[0]
         # A point's own Newton step is within one, so a much longer step is an extrapolation.
-        step = (columns @ ridge.to_theta(columns, fit.parameters) - eta).clip(-2, 2)
+        step = (matrix @ fit.parameters - eta).clip(-2, 2)
         eta, log_scale = eta + step, fit.log_scale
-        spread = np.minimum(columns.variances(ridge.to_theta(columns, fit.root)), MAX_SPREAD)
+        spread = np.minimum(matrix.variances(fit.root), MAX_SPREAD)
         if np.abs(step).max() < 0.3:  # the next round takes the last, small step
             break
     return SigmaFit.of(blocks.sigma, squares, eta, spread), log_scale

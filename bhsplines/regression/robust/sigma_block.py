@@ -10,11 +10,18 @@ from bhsplines.likelihoods.blocks import SquaresBlock
 from bhsplines.regression import joint
 from bhsplines.regression.problem import Problem
 from bhsplines.regression.robust.designs import Blocks, SigmaDesign
-from bhsplines.regression.robust.pilot import MeanFit, Pilot, SigmaFit, at_points, expansion
+from bhsplines.regression.robust.pilot import (
+    MeanFit,
+    Pilot,
+    SigmaFit,
+    assumed_curvature,
+    at_points,
+    expansion,
+)
 from bhsplines.runtime.backend import Backend
-from bhsplines.samplers.blocks.columns import Columns
 from bhsplines.samplers.blocks.proposal import Proposal
 from bhsplines.samplers.blocks.schedule import sample_block
+from bhsplines.samplers.blocks.tails import LogSigma
 from bhsplines.samplers.convergence import Attempt
 from bhsplines.samplers.schedule import Sampled
 from bhsplines.samplers.settings import Sampling
@@ -28,20 +35,18 @@ MEAN_DRAWS, VARIANCE_DRAWS = 2048, 384
 class SigmaBlock:
     """For a log link and normal parameters; `sample_with_moves` serves every prior."""
 
-    def __init__(self, blocks: Blocks, pilot: Pilot) -> None:
+    def __init__(self, blocks: Blocks, pilot: Pilot, threads: int) -> None:
+        self._threads = threads
         self.problem, self._columns, self._log_scale = blocks.of_sigma, blocks.sigma.columns, pilot.log_scale
         self._count, self._square, eta, spread = at_points(blocks.sigma, pilot.squares, pilot.sigma)
+        self._spread = spread
         self.proposal = self._about(eta, np.exp(2 * (spread - eta)))
 
     def sample(
         self, settings: Sampling, seed: np.random.SeedSequence, backend: Backend, attempts: list[Attempt]
     ) -> Sampled:
         """Raises `MixesPoorly` if moves with gradients would converge sooner."""
-        columns, centre = self._columns, self.proposal.centre
-        ratio = self._square * np.exp(-2 * (columns @ centre))
-        likelihood = SquaresBlock.of(
-            columns.linear, columns.index, columns.values, self._count, ratio, centre
-        )
+        likelihood = SquaresBlock.of(self._columns.matrix, self._count, self._square, self.proposal.centre)
         monitor = functools.partial(joint.monitor, self.problem)
         return sample_block(
             self.proposal,
@@ -56,17 +61,25 @@ class SigmaBlock:
 
     def _about(self, eta: np.ndarray, precision: np.ndarray) -> Proposal:
         """The proposal for these posterior means of log sigma and of 1 / sigma^2 at the points."""
-        quadratic = expansion(self._columns, self._count, self._square * precision, eta)
-        return Proposal.of(
-            self._columns, quadratic, self.problem.linear_prior, self._log_scale, is_exact=False
+        matrix, ratio = self._columns.matrix, self._square * precision
+        sigma = LogSigma(
+            range(len(self._log_scale)),
+            matrix,
+            eta,
+            self._spread,
+            2 * ratio,
+            assumed_curvature(self._count, ratio),
         )
+        quadratic, prior = expansion(matrix, self._count, ratio, eta), self.problem.linear_prior
+        return Proposal.of(self._columns, quadratic, prior, self._log_scale, sigma, self._threads)
 
     def _refitted(self, theta: np.ndarray, weights: np.ndarray) -> Proposal:
         chosen = np.argsort(weights)[-VARIANCE_DRAWS:]
         chosen = chosen[weights[chosen] > 1e-6]  # the others may be wild enough to overflow
         weights = weights[chosen] / weights[chosen].sum()
         moments = [
-            (eta @ weights, np.exp(-2 * eta) @ weights) for _, eta in self._columns.products(theta[:, chosen])
+            (eta @ weights, np.exp(-2 * eta) @ weights)
+            for _, eta in self._columns.matrix.products(theta[chosen].T)
         ]
         return self._about(*map(np.concatenate, zip(*moments, strict=True)))
 
@@ -96,27 +109,26 @@ def sigma_at_rows(blocks: Blocks, pilot: Pilot, problem: Problem, draw: Draw) ->
         [linear.T, *(space.lift(level[:, i], smooth[i]) for i, space in enumerate(columns.spaces))]
     )
     centre, few = theta.mean(1), theta[:, :: -(-len(some) // VARIANCE_DRAWS)]
-    root, eta = (few - centre[:, None]) / np.sqrt(few.shape[1]), columns @ centre
-    spread = of_eta = columns.variances(root)
+    root, eta = (few - centre[:, None]) / np.sqrt(few.shape[1]), columns.matrix @ centre
+    spread = of_eta = columns.matrix.variances(root)
     if not problem.is_log_linear:
         variance = problem.model.link.variance
-        spread = np.concatenate([np.log(variance(part)).var(1) / 4 for _, part in columns.products(few)])
+        spread = np.concatenate(
+            [np.log(variance(part)).var(1) / 4 for _, part in columns.matrix.products(few)]
+        )
         eta = np.log(variance(eta)) / 2
     fitted = SigmaFit.of(design, pilot.squares, eta, spread)
-    own = 1 - _shared(blocks.mean, pilot.mean, design, root) / np.maximum(design.by_row(of_eta), 1e-300)
+    own = 1 - _shared(pilot.mean, design, root) / np.maximum(design.by_row(of_eta), 1e-300)
     return fitted, pilot.squares.pull(fitted.variance, fitted.spread * own.clip(0, 1))
 
 
-def _shared(columns: Columns, mean: MeanFit, design: SigmaDesign, root: np.ndarray) -> np.ndarray:
+def _shared(mean: MeanFit, design: SigmaDesign, root: np.ndarray) -> np.ndarray:
     """sum_j H_ij C_ij at each row, where the covariance of sigma's theta is root root'."""
-    points, width = design.columns, mean.root.shape[1]
-    totals = np.zeros((len(points.linear), width))
-    for rows, part in columns.products(mean.root):
+    of_rows, of_points, mean_root = mean.columns.of_parameters, design.columns.matrix, mean.ridge.root
+    totals = np.zeros((len(of_points), mean_root.shape[1]))
+    for rows, part in of_rows.products(mean_root):
         design.add(totals, rows, part * mean.precision[rows, None])
-    table = points @ (root @ (root.T @ points.sums(totals)))
+    table = of_points @ (root @ (root.T @ of_points.sums(totals)))
     return np.concatenate(
-        [
-            np.einsum("ij,ij->i", part, design.by_row(table, rows))
-            for rows, part in columns.products(mean.root)
-        ]
+        [np.vecdot(part, design.by_row(table, rows)) for rows, part in of_rows.products(mean_root)]
     )

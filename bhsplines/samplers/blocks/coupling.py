@@ -1,7 +1,8 @@
-"""The joint Gaussian of several terms given their levels, in the directions that the data inform.
+"""The joint Gaussian of several terms given their levels, in the directions that depend on each other.
 
-Where a direction is left to its prior, it hardly depends on the other terms. So only each term's leading
-directions are drawn together, which keeps the matrix that each proposal factorises small.
+Where a direction is left to its prior, or its term shares no rows with the others, it hardly depends on
+them. So only each term's leading directions are drawn together, which keeps small the matrix that each
+proposal factorises.
 """
 
 import itertools
@@ -9,96 +10,153 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bhsplines.samplers.blocks.columns import Space, spans
+from bhsplines.bases.design_matrix import BlockDiagonal, spans
 from bhsplines.samplers.blocks.tables import Spectrum, Table
 
-INFORMED = 0.05  # the posterior average of the data's share in a direction's precision
-MOST_COUPLED = 96  # directions of all terms; a proposal's cost grows as the cube
+# A direction's squared correlations with the other terms are what leaving it out adds to the variance of
+# the log-weights. A few dozen under this limit cost less than they would in time.
+DEPENDENT = 0.008
+MOST_COUPLED = 96  # directions beside the largest term's; a proposal's cost grows as the cube
 UNLIKELY = 1e-4  # a level that is less probable is not coupled
-CHUNK_CELLS = 400_000  # proposals x directions^2 at a time
+CHUNK_CELLS = 600_000  # proposals x directions^2 at a time
 
 
 @dataclass(frozen=True, eq=False)
 class Coupling:
     """Each term's departure from the pilot is its leading directions, and an offset that its level fixes."""
 
-    counts: list[int]  # of leading directions, per term
-    slots: list[np.ndarray]  # per term, where each level stands in `cross`; the last slot is uncoupled
+    counts: dict[int, int]  # the coupled terms' numbers of leading directions, the largest first
+    slots: dict[int, np.ndarray]  # per term, where each level stands in `cross`; the last slot is uncoupled
     cross: dict[tuple[int, int], np.ndarray]  # per pair of terms, (slot, slot, direction + 1, direction + 1)
 
     @classmethod
     def of(
-        cls,
-        spaces: tuple[Space, ...],
-        spectra: list[Spectrum],
-        tables: list[Table],
-        pilot: list[np.ndarray],
-        gram: np.ndarray,
-    ) -> "Coupling":
+        cls, spectra: list[Spectrum], tables: list[Table], pilot: list[np.ndarray], gram: np.ndarray
+    ) -> "Coupling | None":
         """`pilot` and `gram` are on the common bases, with the linear part integrated out."""
-        shares = list(map(_data_shares, spectra, tables))
-        least = max([INFORMED, *np.sort(np.concatenate(shares))[::-1][MOST_COUPLED:][:1]])
-        counts = [int(np.sum(share > least)) for share in shares]
-        slots, functions = zip(*map(_leading, spaces, spectra, tables, pilot, counts), strict=True)
-        places, cross = spans([len(mean) for mean in pilot]), {}
-        for j, k in itertools.combinations(range(len(spaces)), 2):
+        if len(counts := _counts(spectra, tables, gram)) < 2:
+            return None
+        slots, functions, places, cross = {}, {}, spans([len(mean) for mean in pilot]), {}
+        for i, count in counts.items():
+            slots[i], functions[i] = _leading(spectra[i], tables[i], pilot[i], count)
+        for j, k in itertools.combinations(counts, 2):
             left, right = (f.reshape(-1, f.shape[2]) for f in (functions[j], functions[k]))
             # A little short of the whole, so that terms which span each other leave a positive matrix.
-            product = left @ ((1 - 1e-9) * gram[places[j], places[k]]) @ right.T
+            product = np.linalg.multi_dot([left, (1 - 1e-9) * gram[places[j], places[k]], right.T])
             product = product.reshape(*functions[j].shape[:2], *functions[k].shape[:2])
             cross[j, k] = np.ascontiguousarray(product.transpose(2, 0, 3, 1))
-        return cls(counts, list(slots), cross)
+        return cls(counts, slots, cross)
 
-    def draw(
-        self, level: np.ndarray, precision: np.ndarray, pull: np.ndarray, z: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The leading directions (proposal, direction), and the log-Jacobian of the map from `z`.
+    @property
+    def work(self) -> float:
+        first, *rest = self.counts.values()
+        return sum(rest) ** 2 * (sum(rest) + first)
 
-        `level` is (proposal, term). `precision` and `pull` are each direction's own.
-        """
-        size, places = sum(self.counts), spans(self.counts)
-        drawn, log_jacobian = np.empty_like(z), np.empty(len(z))
-        step = max(CHUNK_CELLS // (size + 1) ** 2, 64)
-        for part in (slice(start, start + step) for start in range(0, len(z), step)):
-            slot = [slots[column] for slots, column in zip(self.slots, level[part].T, strict=True)]
-            # The pull stands as a last row, so that the factorisation also solves with it.
-            matrix = np.zeros((len(slot[0]), size + 1, size + 1))
-            matrix[:, size, :size], matrix[:, size, size] = pull[part], 1e300
-            np.einsum("ijj->ij", matrix)[:, :size] = precision[part] * (1 + 1e-9)
-            for (j, k), table in self.cross.items():
-                block = table[slot[k], slot[j]]
-                matrix[:, places[k], places[j]] = block[:, :-1, :-1]
-                matrix[:, size, places[k]] -= block[:, :-1, -1]
-                matrix[:, size, places[j]] -= block[:, -1, :-1]
-            factor = np.linalg.cholesky(matrix)
-            diagonal, x = np.einsum("ijj->ij", factor)[:, :size], factor[:, size, :size] + z[part]
+    @property
+    def chunk(self) -> int:
+        """How many proposals to factorise at a time."""
+        first, *rest = self.counts.values()
+        return max(CHUNK_CELLS // ((sum(rest) + 1) * (sum(rest) + first + 1)), 64)
+
+
+class Normal:
+    """Each proposal's Gaussian, given its levels and scales, as a linear map of z ~ N(`centre`, I).
+
+    `precision` and `pull` (proposal, direction) are each direction's own, with the terms at `places`.
+    `slopes` (proposal, function, direction) are those of some linear functions, and become theirs in z.
+    """
+
+    def __init__(
+        self,
+        precision: np.ndarray,
+        pull: np.ndarray,
+        slopes: np.ndarray,
+        level: np.ndarray,
+        coupling: Coupling | None,
+        places: list[slice],
+    ) -> None:
+        self._sd, self._coupled = 1 / np.sqrt(precision), None
+        self.centre = pull * self._sd
+        self.slopes, self.log_jacobian = slopes * self._sd[:, None], np.log(self._sd) @ np.ones(pull.shape[1])
+        if coupling is None:
+            return
+        first, *others = (places[i].start + np.arange(count) for i, count in coupling.counts.items())
+        rest = np.concatenate(others)
+        size, sd = len(rest), self._sd[:, first]
+        # The first term's own block is diagonal, so it is eliminated without a factorisation. The pull and
+        # the slopes stand as last rows, so that the elimination and the factorisation also solve with them.
+        edge = np.empty((len(pull), size + 1 + slopes.shape[1], len(first)))
+        edge[:, size], edge[:, size + 1 :], pull = pull[:, first], slopes[..., first], pull[:, rest]
+        leader, *terms = coupling.counts
+        slot = {i: slots[level[:, i]] for i, slots in coupling.slots.items()}
+        at = dict(zip(terms, spans(list(map(len, others))), strict=True))
+        for k, own in at.items():
+            block = coupling.cross[leader, k][slot[k], slot[leader]]
+            edge[:, own] = block[:, :-1, :-1]
+            edge[:, size] -= block[:, -1, :-1]
+            pull[:, own] -= block[:, :-1, -1]
+        edge *= sd[:, None]
+        matrix = -edge @ edge.mT
+        for j, k in itertools.combinations(at, 2):
+            block = coupling.cross[j, k][slot[k], slot[j]]
+            matrix[:, at[k], at[j]] += block[:, :-1, :-1]
+            pull[:, at[k]] -= block[:, :-1, -1]
+            pull[:, at[j]] -= block[:, -1, :-1]
+        matrix[:, size, :size] += pull
+        matrix[:, size + 1 :, :size] += slopes[..., rest]
+        diagonal = np.einsum("ijj->ij", matrix)
+        diagonal[:, :size] += precision[:, rest] * (1 + 1e-9)
+        diagonal[:, size:] = 1e300
+        factor = np.linalg.cholesky(matrix)
+        self.slopes[..., rest], self._coupled = factor[:, size + 1 :, :size], (first, rest, edge, factor)
+        self.centre[:, first], self.centre[:, rest] = edge[:, size], factor[:, size, :size]
+        self.log_jacobian -= np.log(np.einsum("ijj->ij", factor)[:, :size] * self._sd[:, rest]).sum(1)
+
+    def place(self, z: np.ndarray) -> np.ndarray:
+        values = z * self._sd
+        if self._coupled is not None:
+            first, rest, edge, factor = self._coupled
+            x, size = z[:, rest], len(rest)
             for i in reversed(range(size)):
-                x[:, i] /= diagonal[:, i]
-                x[:, :i] -= x[:, i, None] * factor[:, i, :i]
-            drawn[part], log_jacobian[part] = x, -np.log(diagonal).sum(1)
-        return drawn, log_jacobian
+                x[:, i] -= np.vecdot(factor[:, i + 1 : size, i], x[:, i + 1 :])
+                x[:, i] /= factor[:, i, i]
+            values[:, rest] = x
+            values[:, first] = (z[:, first] - (x[:, None] @ edge[:, :size])[:, 0]) * self._sd[:, first]
+        return values
 
 
-def _data_shares(spectrum: Spectrum, table: Table) -> np.ndarray:
-    ratio = spectrum.curvature[:, None] * np.exp(2 * table.log_scales)[:, None]
-    return np.tensordot(table.probabilities, ratio / (1 + ratio))
+def _counts(spectra: list[Spectrum], tables: list[Table], gram: np.ndarray) -> dict[int, int]:
+    """How many of each term's leading directions depend on the other terms, as judged at the finest level."""
+    blocks = []
+    for spectrum, table in zip(spectra, tables, strict=True):
+        ratio = spectrum.curvature[:, None] * np.exp(2 * table.log_scales)[:, None]
+        of_data, curvature = np.tensordot(table.probabilities, ratio / (1 + ratio)), spectrum.curvature[-1]
+        sd = np.sqrt(of_data / np.where(curvature > 0, curvature, np.inf))
+        blocks.append(spectrum.lift(len(spectrum.directions) - 1, np.diag(sd)).T)
+    directions = BlockDiagonal(tuple(blocks))
+    squares = directions.around(gram) ** 2
+    for own in directions.columns:
+        squares[own, own] = 0.0
+    losses = [np.maximum.accumulate(squares[own].sum(1)[::-1]) for own in directions.columns]
+    largest = np.argmax([np.sum(loss > DEPENDENT) for loss in losses])
+    others = np.concatenate([loss for i, loss in enumerate(losses) if i != largest])
+    least = max([DEPENDENT, *np.sort(others)[::-1][MOST_COUPLED:][:1]])
+    counts = [int(np.sum(loss > least)) for loss in losses]
+    return {i: counts[i] for i in sorted(range(len(counts)), key=lambda i: -counts[i]) if counts[i]}
 
 
 def _leading(
-    space: Space, spectrum: Spectrum, table: Table, pilot: np.ndarray, count: int
+    spectrum: Spectrum, table: Table, pilot: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each level's slot, and the functions (slot, direction + 1, common basis) of the likely levels."""
-    likely = np.flatnonzero(table.probabilities.sum(1) > UNLIKELY)
-    slots, functions = (
-        np.full(len(space.levels), len(likely)),
-        np.zeros((len(likely) + 1, count + 1, len(pilot))),
-    )
-    slots[likely] = np.arange(len(likely))
+    likely = np.flatnonzero(table.probabilities.sum(1) > UNLIKELY).tolist()
+    slots = np.full(len(spectrum.directions), len(likely))
+    slots[likely], functions = np.arange(len(likely)), np.zeros((len(likely) + 1, count + 1, len(pilot)))
     prior = np.exp(-2 * table.log_scales[table.log_weights.argmax(1)])
     means = spectrum.pull / (spectrum.curvature + prior[:, None])
+    v = np.eye(count + 1, means.shape[1])  # the leading directions, and then the mean of the others
     for row, own in zip(likely, functions, strict=False):
-        directions = spectrum.directions[row]
-        rest = directions[:, count:] @ means[row, count : directions.shape[1]]
-        lifted = space.common.lift(space.levels[row], np.column_stack([directions[:, :count], rest])).T
-        own[: len(lifted) - 1], own[-1] = lifted[:-1], lifted[-1] - pilot
+        v[-1, count:] = means[row, count:]
+        own[:] = spectrum.lift(row, v)
+        own[-1] -= pilot
     return slots, functions

@@ -1,214 +1,241 @@
 """Independent proposals of a block's levels, scales and coefficients, from a quadratic log-likelihood."""
 
 import dataclasses
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from bhsplines.bases.design_matrix import spans
 from bhsplines.likelihoods import Coefficients
-from bhsplines.priors import Box, LinearPrior
-from bhsplines.samplers.blocks.columns import Columns, Quadratic, by_value, spans
-from bhsplines.samplers.blocks.coupling import Coupling
-from bhsplines.samplers.blocks.ridge import Ridge, in_parameters, inverse_root, learn_scales, solve, to_theta
+from bhsplines.priors import LinearPrior
+from bhsplines.runtime.threads import in_threads
+from bhsplines.samplers.blocks.box import draw_in_box
+from bhsplines.samplers.blocks.columns import Layout, Quadratic
+from bhsplines.samplers.blocks.coupling import Coupling, Normal
+from bhsplines.samplers.blocks.ridge import Ridge, inverse_root, learn_scales
 from bhsplines.samplers.blocks.tables import Spectrum, Table, others_integrated_out
+from bhsplines.samplers.blocks.tails import Anchors, Categories, LogSigma, stretch
 from bhsplines.samplers.reversible_jump import JumpProposal, draw_global, global_logpdf
-from bhsplines.samplers.whitened import Draw
+from bhsplines.samplers.whitened import PROBES, Draw
 
-POWER = 0.9  # flattens tables that are approximate, so that their tails cover the target's
-# A likelihood that is not quadratic has longer tails, which a defensive mixture covers: this share of
-# the proposals has its normal numbers stretched, by enough to reach two sds further out in their length.
-STRETCHED = 0.1
+DEFENSIVE = 0.05  # of one term's levels and scales. Many terms have less each, as their losses multiply
+TERM_WORK = 300  # what drawing one of a term's parameters costs, in multiply-adds
 
 
 class Pool(NamedTuple):
-    """Proposals along the first axis, except in `theta`."""
+    """Proposals along the first axis."""
 
-    draw: Draw
-    theta: np.ndarray  # (size, proposal)
-    log_ratio: np.ndarray  # the log of the prior's density over the proposal's
+    values: np.ndarray  # the linear coefficients, then each term's parameters along its level's directions
+    level: np.ndarray
+    log_scale: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
     """Levels and scales from each term's table, then the terms given those, then the linear part."""
 
-    columns: Columns
+    layout: Layout
     linear_prior: LinearPrior
-    is_exact: bool  # whether the block's likelihood is the quadratic itself
     centre: np.ndarray  # theta at the pilot
     tables: list[Table]
     spectra: list[Spectrum]  # with the other terms held at the pilot
     coupling: Coupling | None
     linear_root: np.ndarray
-    linear_cross: np.ndarray  # the linear part is root (score - cross @ terms + z)
-    linear_score: np.ndarray
+    linear_mean: np.ndarray  # where the terms are zero
+    linear_slopes: np.ndarray  # (the terms' theta, linear)
+    anchors: Anchors | None  # None where the block's likelihood is the quadratic itself
+    categories: dict[int, Categories]
 
     @classmethod
     def of(
         cls,
-        columns: Columns,
+        layout: Layout,
         likelihood: Quadratic,
         prior: LinearPrior,
         log_scale: np.ndarray,
-        is_exact: bool,
+        sigma: LogSigma | None = None,
+        threads: int = 1,
     ) -> "Proposal":
-        quadratic, p, spaces = likelihood.with_prior(prior), columns.linear.shape[1], columns.spaces
-        ridge, spectra, tables = _marginals(columns, quadratic, log_scale)
-        centre, root = to_theta(columns, ridge.parameters), inverse_root(quadratic.gram[:p, :p])
-        cross, linear_score, coupling = root.T @ quadratic.gram[:p, p:], quadratic.score[:p] @ root, None
+        """Without `sigma`, the block's likelihood is the quadratic itself."""
+        quadratic, p, spaces = likelihood.with_prior(prior), layout.linear_size, layout.spaces
+        ridge, spectra, tables = _marginals(layout, quadratic, log_scale, threads)
+        centre = layout.top @ ridge.parameters
+        root = inverse_root(quadratic.gram[:p, :p]) if spaces else ridge.root
+        cross, score, coupling = root.T @ quadratic.gram[:p, p:], quadratic.score[:p] @ root, None
         if len(spaces) > 1:
             gram, pilot = quadratic.gram[p:, p:] - cross.T @ cross, centre[p:]
-            slope, places = (
-                quadratic.score[p:] - linear_score @ cross - gram @ pilot,
-                spans([s.common.size for s in spaces]),
-            )
-            spectra = [
-                Spectrum.of(space, Quadratic(gram[own, own], slope[own] + gram[own, own] @ pilot[own]))
-                for space, own in zip(spaces, places, strict=True)
-            ]
-            coupling = Coupling.of(spaces, spectra, tables, [pilot[own] for own in places], gram)
-        return cls(columns, prior, is_exact, centre, tables, spectra, coupling, root, cross, linear_score)
+            slope = quadratic.score[p:] - score @ cross - gram @ pilot
+            places = spans([space.common.size for space in spaces])
+
+            def given_the_others(i: int) -> Spectrum:
+                own = gram[places[i], places[i]]
+                return Spectrum.of(spaces[i], Quadratic(own, slope[places[i]] + own @ pilot[places[i]]))
+
+            spectra = in_threads(given_the_others, range(len(spaces)), threads)
+            coupling = Coupling.of(spectra, tables, [pilot[own] for own in places], gram)
+        anchors, categories = None, {}
+        if sigma is not None:
+            anchors = Anchors.of(sigma, layout, ridge.root)
+            for i in sigma.terms:
+                if found := Categories.of(spectra[i], quadratic.gram.diagonal()[layout.spans[i]]):
+                    categories[i] = found
+        linear = root, root @ score, -(root @ cross).T
+        return cls(layout, prior, centre, tables, spectra, coupling, *linear, anchors, categories)
 
     @property
     def level_probabilities(self) -> list[np.ndarray]:
         return [table.probabilities.sum(1) for table in self.tables]
 
-    def corrected(self, draw: Draw, weights: np.ndarray) -> "Proposal":
+    @property
+    def is_posterior(self) -> bool:
+        """Whether its proposals are exact draws."""
+        return self.anchors is None and not self.tables and self.linear_prior.box is None
+
+    @property
+    def size(self) -> int:
+        """The length of a pool's values."""
+        return self._places[-1].stop if self.tables else self.layout.linear_size
+
+    @property
+    def work(self) -> float:
+        """Roughly the multiply-adds of one proposal."""
+        p = self.layout.linear_size
+        return TERM_WORK * (self.size - p) + (self.coupling.work if self.coupling else 0) + (p + 1) * (p + 30)
+
+    def corrected(self, pool: Pool, weights: np.ndarray) -> "Proposal":
         """With its tables moved towards these proposals, whose importance weights sum to one."""
-        rows = zip(self.tables, draw.coefficients.level.T, draw.log_scale.T, strict=True)
-        return dataclasses.replace(
-            self, tables=[table.corrected(level, s, weights) for table, level, s in rows]
-        )
+        rows = zip(self.tables, pool.level.T, pool.log_scale.T, strict=True)
+        return dataclasses.replace(self, tables=[table.corrected(k, s, weights) for table, k, s in rows])
 
-    def draw(self, rng: np.random.Generator, count: int) -> Pool:
-        spaces, p = self.columns.spaces, len(self.linear_root)
+    def propose(self, rng: np.random.Generator, count: int) -> tuple[Pool, np.ndarray, np.ndarray]:
+        """Proposals, their theta (proposal, size), and the log of the prior's density over their own."""
+        p, prior = self.layout.linear_size, self.linear_prior
         level, log_scale, log_ratio = self._levels(rng, count)
-        precisions = [
-            spectrum.curvature[rows] + np.exp(-2 * scale)[:, None]
-            for spectrum, rows, scale in zip(self.spectra, level.T, log_scale.T, strict=True)
-        ]
-        places = spans([space.term.size for space in spaces], p)
-        z = rng.standard_normal((count, places[-1].stop if spaces else p), np.float32).astype(float)
-        if not self.is_exact:
-            # Only directions that the data inform can be off; stretching the others would gain nothing.
-            informed = [
-                precision * np.exp(2 * s)[:, None] > 1.25
-                for precision, s in zip(precisions, log_scale.T, strict=True)
-            ]
-            log_ratio -= _stretch(rng, z, np.hstack([np.ones((count, p), bool), *informed]))
-        log_ratio += np.einsum("ij,ij->i", z[:, p:], z[:, p:]) / 2
-        parameters, log_jacobian = self._terms(level, precisions, [z[:, own] for own in places])
-        log_ratio += log_jacobian
-
-        theta, coefficients = np.empty((self.columns.size, count)), []
-        for i, (space, v) in enumerate(zip(spaces, parameters, strict=True)):
-            log_ratio -= np.einsum("ij,ij->i", v, v) * np.exp(-2 * log_scale[:, i]) / 2
-            log_ratio -= space.term.size * log_scale[:, i]
-            coefficients.append(np.empty((count, space.term.size)))
-            lifted = np.empty((count, space.common.size))
-            for row, drawn in by_value(level[:, i]):
-                directions = self.spectra[i].directions[row]
-                own = directions @ v[drawn, : directions.shape[1]].T
-                coefficients[i][drawn], lifted[drawn] = own.T, space.common.lift(space.levels[row], own).T
-            theta[self.columns.spans[i]] = lifted.T
-
-        mean, prior = (
-            (self.linear_score - (self.linear_cross @ theta[p:]).T) @ self.linear_root.T,
-            self.linear_prior,
-        )
+        values, step = np.empty((count, self.size)), self.coupling.chunk if self.coupling else count
+        for part in (slice(start, start + step) for start in range(0, count, step)):
+            values[part], of_values = self._given_levels(rng, level[part], log_scale[part])
+            log_ratio[part] += of_values
+        theta = self.theta(pool := Pool(values, level, log_scale))
+        z, mean = values[:, :p], self.linear_mean + theta[:, p:] @ self.linear_slopes
         if prior.box is None:
-            linear, log_q = mean + z[:, :p] @ self.linear_root.T, -np.sum(z[:, :p] ** 2, axis=1) / 2
-        else:
-            linear, log_q = _in_box(rng, prior.box, mean, self.linear_root, self.centre[:p])
-        log_ratio -= log_q + np.sum((linear @ prior.root.T - prior.target) ** 2, axis=1) / 2
-        theta[:p] = linear.T
-        return Pool(Draw(Coefficients(linear, tuple(coefficients), level), log_scale), theta, log_ratio)
+            linear = mean + z @ self.linear_root.T
+        else:  # z only stood in for these coefficients, with a normal law of its own
+            linear, log_q = draw_in_box(rng, prior.box, mean, self.linear_root, self.centre[:p])
+            log_ratio -= log_q + np.vecdot(z, z) / 2
+        theta[:, :p] = values[:, :p] = linear
+        if not self.is_posterior:
+            gap = linear @ prior.root.T - prior.target
+            log_ratio -= np.vecdot(gap, gap) / 2
+        return pool, theta, log_ratio
+
+    def theta(self, pool: Pool) -> np.ndarray:
+        """(proposal, size)."""
+        theta, p = np.empty((len(pool.level), self.layout.size)), self.layout.linear_size
+        theta[:, :p] = pool.values[:, :p]
+        for i, own in enumerate(self.layout.spans):
+            _by_level(self.spectra[i].lift, pool.level[:, i], pool.values[:, self._places[i]], theta[:, own])
+        return theta
+
+    def draws(self, pool: Pool) -> Draw:
+        """What is kept of some proposals."""
+        coefficients, probes = [], []
+        for spectrum, place, level in zip(self.spectra, self._places, pool.level.T, strict=True):
+            kept = np.empty((len(level), spectrum.space.term.size + PROBES))
+            _by_level(spectrum.coefficients_and_probes, level, pool.values[:, place], kept)
+            coefficients.append(kept[:, :-PROBES].copy())
+            probes.append(kept[:, -PROBES:].copy())
+        linear = pool.values[:, : self.layout.linear_size].copy()
+        return Draw(Coefficients(linear, tuple(coefficients), pool.level), pool.log_scale, tuple(probes))
+
+    @cached_property
+    def _places(self) -> list[slice]:
+        """Where each term stands in a pool's values."""
+        return spans([space.term.size for space in self.layout.spaces], self.layout.linear_size)
 
     @cached_property
     def _jumps(self) -> list[JumpProposal]:
-        is_exact = self.is_exact and self.coupling is None and self.linear_prior.box is None
-        return [table.proposal(1.0 if is_exact else POWER) for table in self.tables]
+        is_exact = self.anchors is None and len(self.tables) == 1 and self.linear_prior.box is None
+        return [t.proposal(0.0 if is_exact else DEFENSIVE / math.sqrt(len(self.tables))) for t in self.tables]
+
+    @cached_property
+    def _anchor_slopes(self) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Of log sigma at the anchors: in the linear part's z, and in each term's directions by level."""
+        p = self.layout.linear_size
+        rows = np.zeros((0, self.layout.size)) if self.anchors is None else self.anchors.rows.copy()
+        rows[:, p:] += rows[:, :p] @ self.linear_slopes.T
+        of_terms = [s.slopes(rows[:, own]) for s, own in zip(self.spectra, self.layout.spans, strict=True)]
+        return rows[:, :p] @ self.linear_root, of_terms
 
     def _levels(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, ...]:
         """Levels and log-scales (proposal, term), and the log of their prior over their proposal."""
-        shape = count, len(self.tables)
+        shape = len(self.tables), count
         level, log_scale, log_ratio = np.empty(shape, int), np.empty(shape), np.zeros(count)
-        for i, (space, jump) in enumerate(zip(self.columns.spaces, self._jumps, strict=True)):
-            level[:, i], log_scale[:, i] = drawn = draw_global(jump, rng.random((3, count)))
+        for i, (space, jump) in enumerate(zip(self.layout.spaces, self._jumps, strict=True)):
+            level[i], log_scale[i] = drawn = draw_global(jump, rng.random((3, count)))
             log_ratio += space.term.log_hyperprior(*drawn) - global_logpdf(jump, *drawn)
-        return level, log_scale, log_ratio
+        return level.T, log_scale.T, log_ratio
 
-    def _terms(
-        self, level: np.ndarray, precisions: list[np.ndarray], z: list[np.ndarray]
-    ) -> tuple[list[np.ndarray], np.ndarray]:
-        """Each term's parameters along its directions, and the log-Jacobian of the map from `z`."""
-        pulls = [spectrum.pull[rows] for spectrum, rows in zip(self.spectra, level.T, strict=True)]
-        v = [pull / a + normal / np.sqrt(a) for pull, a, normal in zip(pulls, precisions, z, strict=True)]
-        counts = [0] * len(v) if self.coupling is None else self.coupling.counts
-        log_jacobian = np.zeros(len(level))
-        for precision, count in zip(precisions, counts, strict=True):
-            log_jacobian -= np.log(precision[:, count:]).sum(1) / 2
-        if self.coupling is not None:
-            leading = (
-                np.hstack([a[:, :n] for a, n in zip(x, counts, strict=True)]) for x in (precisions, pulls, z)
+    def _given_levels(
+        self, rng: np.random.Generator, level: np.ndarray, log_scale: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Values whose linear part is still z, and the log of the terms' prior over their density."""
+        shape, p, (of_linear, of_terms) = (
+            (len(level), self.size),
+            self.layout.linear_size,
+            self._anchor_slopes,
+        )
+        prior, precision, pull = np.empty(shape), np.empty(shape), np.empty(shape)
+        slopes = np.empty((len(level), len(of_linear), self.size))
+        prior[:, :p], precision[:, :p], pull[:, :p], slopes[..., :p] = 0.0, 1.0, 0.0, of_linear
+        for spectrum, own, rows, scale, at in zip(
+            self.spectra, self._places, level.T, log_scale.T, of_terms, strict=True
+        ):
+            prior[:, own], slopes[..., own] = np.exp(-2 * scale)[:, None], at[rows]
+            precision[:, own], pull[:, own] = spectrum.curvature[rows], spectrum.pull[rows]
+        precision += prior
+
+        z, log_ratio = rng.standard_normal(shape, np.float32).astype(float), np.zeros(len(level))
+        if self.anchors is not None:  # only the directions that the data inform can be off
+            log_ratio -= stretch(rng, z, precision > 1.25 * prior)
+        log_ratio += np.vecdot(z, z) / 2
+        for i, categories in self.categories.items():
+            log_ratio += categories.skew(z[:, self._places[i]], np.exp(-2 * log_scale[:, i]))
+        normal = Normal(precision, pull, slopes, level, self.coupling, self._places)
+        if self.anchors is not None and len(of_linear):
+            centres = (
+                np.vecdot(normal.slopes, normal.centre[:, None]) + self.anchors.rows[:, :p] @ self.linear_mean
             )
-            joint, of_joint = self.coupling.draw(level, *leading)
-            for own, place, count in zip(v, spans(counts), counts, strict=True):
-                own[:, :count] = joint[:, place]
-            log_jacobian += of_joint
-        return v, log_jacobian
+            log_ratio += self.anchors.skew(z, normal.slopes, centres)
+        values = normal.place(normal.centre + z)
+        log_ratio += normal.log_jacobian - np.vecdot(values * prior, values) / 2
+        return values, log_ratio - log_scale @ [own.stop - own.start for own in self._places]
 
 
-def level_laws(columns: Columns, quadratic: Quadratic, log_scale: np.ndarray) -> list[np.ndarray]:
+def level_laws(layout: Layout, quadratic: Quadratic, log_scale: np.ndarray) -> list[np.ndarray]:
     """Each term's probabilities of its levels, without the rest of a proposal."""
-    return [table.probabilities.sum(1) for table in _marginals(columns, quadratic, log_scale)[2]]
+    return [table.probabilities.sum(1) for table in _marginals(layout, quadratic, log_scale, 1)[2]]
 
 
 def _marginals(
-    columns: Columns, quadratic: Quadratic, log_scale: np.ndarray
+    layout: Layout, quadratic: Quadratic, log_scale: np.ndarray, threads: int
 ) -> tuple[Ridge, list[Spectrum], list[Table]]:
     """The ridge fit, and each term's spectrum and table with the others integrated out."""
-    ridge = learn_scales(columns, solve(columns, in_parameters(columns, quadratic), log_scale))[0]
-    spectra = [
-        Spectrum.of(space, others_integrated_out(columns, quadratic, ridge, i))
-        for i, space in enumerate(columns.spaces)
-    ]
-    return ridge, spectra, list(map(Table.of, columns.spaces, spectra))
+    ridge = learn_scales(layout, layout.in_parameters(quadratic), log_scale)[0]
+
+    def one(i: int) -> tuple[Spectrum, Table]:
+        spectrum = Spectrum.of(layout.spaces[i], others_integrated_out(layout, quadratic, ridge, i))
+        return spectrum, Table.of(spectrum)
+
+    found = in_threads(one, range(len(layout.spaces)), threads)
+    return ridge, [spectrum for spectrum, _ in found], [table for _, table in found]
 
 
-def _stretch(rng: np.random.Generator, z: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """Stretch the `chosen` entries of some rows in place. Returns the log of z's density over the normal."""
-    size = np.maximum(chosen.sum(1), 1)
-    factor = 1 + np.sqrt(2 / size)
-    rows = np.flatnonzero(rng.random(len(z)) < STRETCHED)
-    z[rows] *= np.where(chosen[rows], factor[rows, None], 1.0)
-    wide = np.einsum("ij,ij->i", z * chosen, z) * (1 - factor**-2) / 2 - chosen.sum(1) * np.log(factor)
-    return np.logaddexp(np.log1p(-STRETCHED), np.log(STRETCHED) + wide)
-
-
-def _in_box(
-    rng: np.random.Generator, box: Box, mean: np.ndarray, root: np.ndarray, centre: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Draw N(mean, root root') one bounded coefficient at a time (the GHK simulator), with the log-density.
-
-    The coefficients that press hardest on the box go first, so that the rest can follow them.
-    """
-    from scipy.optimize import lsq_linear
-    from scipy.stats import truncnorm
-
-    spread, free = box.matrix @ root, box.offset + box.matrix @ centre
-    sd = np.linalg.norm(spread, axis=1)
-    whitening = np.linalg.inv(spread / sd[:, None])
-    limits = (box.lower - free) / sd, (box.upper - free) / sd
-    mode = lsq_linear(whitening, np.zeros(len(sd)), limits, method="bvls").x
-    order = np.argsort(-np.abs(whitening.T @ whitening @ mode), kind="stable")
-    factor = np.linalg.qr(spread[order].T).R.T
-    factor *= np.sign(factor.diagonal())
-    beta, log_q = (box.offset + mean @ box.matrix.T)[:, order], np.zeros(len(mean))
-    for i, column in enumerate(factor.T):
-        ends = [(end - beta[:, i]) / column[i] for end in (box.lower, box.upper)]
-        z = truncnorm.ppf(rng.random(len(mean)), *ends)
-        beta, log_q = beta + np.outer(z, column), log_q + truncnorm.logpdf(z, *ends)
-    return (beta[:, np.argsort(order)] - box.offset) @ box.inverse.T, log_q
+def _by_level(fn: Callable, level: np.ndarray, v: np.ndarray, out: np.ndarray) -> None:
+    """Fill `out` with fn(row, v) for the proposals at each row of a term's tables."""
+    order, places = np.argsort(level.astype(np.int16), kind="stable"), spans(np.bincount(level).tolist())
+    v = v[order]
+    out[order] = np.concatenate([fn(row, v[own]) for row, own in enumerate(places) if own.stop > own.start])

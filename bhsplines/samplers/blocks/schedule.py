@@ -6,19 +6,21 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
 from bhsplines.runtime.backend import Backend
 from bhsplines.samplers.blocks.chains import BlockChains
 from bhsplines.samplers.blocks.proposal import Pool, Proposal
+from bhsplines.samplers.blocks.ridge import normalised
 from bhsplines.samplers.convergence import Attempt
 from bhsplines.samplers.schedule import EXACT, INDEPENDENT, TOLERANCE, MixesPoorly, Monitor, Sampled, advance
 from bhsplines.samplers.settings import Sampling
 
 TRIAL = 512  # proposals of all chains, or twice as many once a refit is needed
 GOOD = 0.5  # an importance ESS per proposal at which a refit costs more than it saves
-POOR = 0.02  # and one at which moves with gradients are quicker
+POOR = 0.01  # and one at which moves with gradients are quicker
+OFF_CENTRE = 0.1  # and one at which the expansion itself is refitted, which takes longer than the tables
 REFITS = 3
+PATIENCE = 8  # times the first draws; one long stay of a chain is sooner outweighed than started anew
 STAYING = 0.12  # the chance that a draw repeats the last, which gives an ESS of about 3/4 of the draws
 MOST_TRIES = 32
 
@@ -40,6 +42,15 @@ class _Trial(NamedTuple):
         """The rate that a long chain would have: the mean of min(w, w') over the mean of w."""
         count = len(self.weights)
         return float(np.nan_to_num(np.sort(self.weights) @ (2 * np.arange(count)[::-1] + 1) / count))
+
+    @property
+    def moving(self) -> float:
+        """The rate at which a chain forgets its state, which uneven weights hold below the acceptance rate.
+
+        For log-normal weights, the efficiency is between the square and the cube of that rate. The rate
+        is much the steadier estimate of the two.
+        """
+        return self.acceptance**1.5
 
 
 def sample_block(
@@ -65,19 +76,25 @@ def sample_block(
         chains, kernel = BlockChains(proposal, None, settings.chains, seed, backend), EXACT
     else:
         best = _refit(proposal, likelihood, settings.chains, seed, backend, expand, attempts)
-        if expand and best.efficiency < POOR:
+        if expand and best.moving < POOR:
             attempts.append(Attempt(INDEPENDENT, best.acceptance, outcome="too few proposals were accepted"))
             raise MixesPoorly
-        # Uneven weights hold a chain for longer than the acceptance rate alone would say.
-        moving = np.clip(min(best.acceptance, best.efficiency), 1e-3, 1 - STAYING)
+        moving = np.clip(best.moving, 1e-3, 1 - STAYING)
         chains, kernel = best.chains, INDEPENDENT
         chains.tries = min(math.ceil(math.log(STAYING) / math.log1p(-moving) - 1e-9), MOST_TRIES)
-    size = len(proposal.linear_root) + sum(space.term.size for space in proposal.columns.spaces)
     with settings.progress_bar() as bar:
         run = functools.partial(advance, chains, bar=bar, stage="sampling")
         attempt = Attempt(kernel, np.nan, proposals_per_draw=chains.tries)
-        sampled = Sampled(run, monitor, settings, attempt, attempts, backend)
-        return sampled.until_converged(size, POOR if expand and not settings.draws else 0.0, first)
+        sampled = Sampled(
+            run,
+            monitor,
+            settings,
+            attempt,
+            attempts,
+            backend,
+            PATIENCE * settings.draw_range(proposal.size)[0],
+        )
+        return sampled.until_converged(proposal.size, POOR if expand and not settings.draws else 0.0, first)
 
 
 def _refit(
@@ -95,17 +112,27 @@ def _refit(
         chains = BlockChains(proposal, likelihood, count, own, backend)
         pool, log_weights = chains.trial(max(TRIAL * min(done + 1, 2) // count, 16))
         with np.errstate(invalid="ignore"):
-            trials.append(last := _Trial(chains, pool, softmax(log_weights)))
-        has_stalled = done > 1 and last.efficiency < 1.1 * trials[-2].efficiency
-        if not 0 < last.efficiency < GOOD or has_stalled or done == REFITS:
+            trials.append(last := _Trial(chains, pool, normalised(log_weights)))
+        is_off_centre = expand is not None and last.efficiency < OFF_CENTRE and not done
+        # One term's table is as good as the expansion; only other terms make it approximate.
+        can_gain = is_off_centre or (len(proposal.tables) > 1 and 0 < last.efficiency < GOOD)
+        has_stalled = done and last.acceptance < 1.05 * trials[-2].acceptance and last.acceptance > 0.35
+        if not can_gain or has_stalled or done == REFITS or not last.efficiency:
             break
         attempts.append(Attempt(INDEPENDENT, last.acceptance, outcome="the proposal was refitted"))
         weights = np.minimum(last.weights, len(log_weights) ** -0.5)  # truncated as in Ionides (2008)
         weights /= weights.sum()
         proposal = (
-            expand(pool.theta, weights) if expand and not done else proposal.corrected(pool.draw, weights)
+            expand(proposal.theta(pool), weights)
+            if expand and is_off_centre
+            else proposal.corrected(pool, weights)
         )
-    return max(trials, key=lambda trial: trial.efficiency)
+    # A trial that met a large weight looks poor, but its refit has learnt from it.
+    return (
+        last
+        if last.acceptance > 0.8 * max(t.acceptance for t in trials)
+        else max(trials, key=lambda t: t.acceptance)
+    )
 
 
 def _in_float32_if_precise(

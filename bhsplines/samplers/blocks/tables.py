@@ -1,73 +1,98 @@
 """One term's Gaussian approximations at every level, and the table that its levels and scales come from."""
 
+import functools
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
-from scipy.special import softmax
 
-from bhsplines.samplers.blocks.columns import Columns, Quadratic, Space
-from bhsplines.samplers.blocks.ridge import (
-    SCAN,
-    Ridge,
-    evidence_parts,
-    from_theta,
-    inverse_root,
-    parameter_spans,
-)
+from bhsplines.bases import Basis
+from bhsplines.samplers.blocks.columns import Layout, Quadratic, Space
+from bhsplines.samplers.blocks.ridge import SCAN, Ridge, evidence_parts, normalised
 from bhsplines.samplers.reversible_jump import JumpProposal, term_proposal
 from bhsplines.samplers.term_frames import SCALE_CELLS
+from bhsplines.samplers.whitened import probe_points
 
 LEFT_TO_TAILS = 2e-3  # of a log-scale's mass on each side, which the end cells cover
 PRIOR_COUNT = 10.0  # proposals of average weight that a correction adds to each level and to each cell
+# Where a table is approximate, its evidence is flattened, so that its tails cover the target's: a little
+# in most proposals, more once it has needed correcting, and much in a defensive share of the proposals.
+POWER, CORRECTED_POWER, DEFENSIVE_POWER = 0.95, 0.85, 0.4
+_NEARBY = np.exp(-(np.subtract.outer(*[np.arange(SCALE_CELLS)] * 2) ** 2) / 18)  # cells within about three
 
 
-class Spectrum(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Spectrum:
     """At each level, the directions in which a term's likelihood and prior are both diagonal."""
 
+    space: Space
     curvature: np.ndarray  # (levels, size): the largest first, and zero for padding
     pull: np.ndarray
-    directions: list[np.ndarray]  # per level, (coefficient, direction)
+    directions: list[np.ndarray]  # per level, (direction, coefficient)
+    _lifted: dict[int, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, space: Space, quadratic: Quadratic) -> "Spectrum":
         """For a log-likelihood on the term's common basis."""
-        matrices, grams, directions = space.term.matrices, space.common.grams(quadratic.gram), []
+        matrices, lowered, directions = space.term.matrices, space.common.lowered(*quadratic), []
         curvature, pull = np.zeros((2, len(matrices), space.term.size))
         generic = np.cos(np.arange(space.term.size) ** 2)  # a direction that no symmetry singles out
         for row, (levels, matrix) in enumerate(zip(space.levels, matrices, strict=True)):
-            values, vectors = np.linalg.eigh(matrix.T @ grams(levels) @ matrix)
+            gram, score = lowered(levels)
+            values, vectors = np.linalg.eigh(matrix.T @ gram @ matrix)
             # Rounding decides an eigenvector's sign, and must not decide the draws.
-            vectors *= np.copysign(1.0, generic[: len(vectors)] @ vectors)
-            directions.append(matrix @ vectors[:, ::-1])
-            curvature[row, : len(values)] = values[::-1]
-            pull[row, : len(values)] = space.common.lower(levels, quadratic.score[:, None]).T @ directions[-1]
+            vectors = vectors[:, ::-1] * np.copysign(1.0, generic[: len(vectors)] @ vectors)[::-1]
+            directions.append(vectors.T @ matrix.T)
+            curvature[row, : len(values)], pull[row, : len(values)] = values[::-1], directions[-1] @ score
         is_seen = curvature > 1e-14 * curvature.max()  # the rest is rounding
-        return cls(curvature * is_seen, pull * is_seen, directions)
+        return cls(space, curvature * is_seen, pull * is_seen, directions)
+
+    def coefficients_and_probes(self, row: int, v: np.ndarray) -> np.ndarray:
+        """From (count, direction) at one level to the term's coefficients, and its values at the probes."""
+        own = np.dot(v[:, : len(self.directions[row])], self.directions[row])
+        return np.concatenate([own, own @ _probes(self.space.term.basis, self.space.levels[row])], axis=1)
+
+    def lift(self, row: int, v: np.ndarray) -> np.ndarray:
+        """From (count, direction) at one level to (count, common basis)."""
+        directions, levels, common = self.directions[row], self.space.levels[row], self.space.common
+        if len(levels) > 1:  # a tensor's lifted directions would take too much memory
+            return common.lift(levels, (v[:, : len(directions)] @ directions).T).T
+        if (lifted := self._lifted.get(row)) is None:
+            lifted = self._lifted[row] = common.lift(levels, directions.T).T
+        return np.dot(v[:, : len(directions)], lifted)
+
+    def slopes(self, functions: np.ndarray) -> np.ndarray:
+        """Those of linear `functions` of the common basis: (level, function, direction)."""
+        slopes = np.zeros((len(self.directions), len(functions), self.space.term.size))
+        for row, directions in enumerate(self.directions if len(functions) else ()):
+            slopes[row, :, : len(directions)] = (
+                directions @ self.space.common.lower(self.space.levels[row], functions.T)
+            ).T
+        return slopes
 
 
 class Table(NamedTuple):
     """An approximation to the log posterior of a term's level and of the cell of its log-scale."""
 
-    log_weights: np.ndarray  # (levels, cells)
+    log_evidence: np.ndarray  # (levels, cells)
+    log_prior: np.ndarray
     lowest: float
     width: float
+    power: float = POWER
 
     @classmethod
-    def of(cls, space: Space, spectrum: Spectrum) -> "Table":
-        term = space.term
+    def of(cls, spectrum: Spectrum) -> "Table":
+        term = spectrum.space.term
 
-        def at(log_scales: np.ndarray) -> np.ndarray:
+        def at(log_scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             explained, occam = evidence_parts(spectrum.curvature, spectrum.pull, log_scales)
-            return (explained - occam) / 2 + term.log_hyperprior(np.arange(len(occam))[:, None], log_scales)
+            return (explained - occam) / 2, term.log_hyperprior(np.arange(len(occam))[:, None], log_scales)
 
         scan = term.scale.typical_log_scale() + SCAN[::3]  # type: ignore[union-attr]
-        below = np.cumsum(softmax(at(scan)).sum(0))
-        first, last = scan[np.searchsorted(below, [LEFT_TO_TAILS, 1 - LEFT_TO_TAILS])] + (
-            scan[1] - scan[0]
-        ) * np.array([-1, 1])
+        below, step = np.cumsum(normalised(np.add(*at(scan))).sum(0)), scan[1] - scan[0]
+        first, last = scan[np.searchsorted(below, [LEFT_TO_TAILS, 1 - LEFT_TO_TAILS])] + [-step, step]
         width = (last - first) / SCALE_CELLS
-        return cls(at(first + width * (np.arange(SCALE_CELLS) + 0.5)), first, width)
+        return cls(*at(first + width * (np.arange(SCALE_CELLS) + 0.5)), first, width)
 
     @property
     def log_scales(self) -> np.ndarray:
@@ -75,33 +100,47 @@ class Table(NamedTuple):
         return self.lowest + self.width * (np.arange(SCALE_CELLS) + 0.5)
 
     @property
-    def probabilities(self) -> np.ndarray:
-        return softmax(self.log_weights)
+    def log_weights(self) -> np.ndarray:
+        return self.log_evidence + self.log_prior
 
-    def proposal(self, power: float) -> JumpProposal:
-        return term_proposal(self.log_weights, self.lowest, self.width, power)
+    @property
+    def probabilities(self) -> np.ndarray:
+        return normalised(self.log_weights)
+
+    def proposal(self, defensive: float) -> JumpProposal:
+        """With this defensive share, which is zero where the table is exact."""
+        law = self.probabilities
+        if defensive:
+            usual, flat = (
+                normalised(k * self.log_evidence + self.log_prior) for k in (self.power, DEFENSIVE_POWER)
+            )
+            law = (1 - defensive) * usual + defensive * flat
+        return term_proposal(np.log(law + 1e-300), self.lowest, self.width)
 
     def corrected(self, level: np.ndarray, log_scale: np.ndarray, weights: np.ndarray) -> "Table":
         """Move the margins towards those of weighted draws, as far as there are enough draws to show them."""
         cell = ((log_scale - self.lowest) / self.width).clip(0, SCALE_CELLS - 1).astype(int)
-        count, table = 1 / (weights @ weights), self
+        count, table = 1 / (weights @ weights), self._replace(power=CORRECTED_POWER)
         for axis, codes in enumerate((level, cell)):
             expected = count * table.probabilities.sum(1 - axis)
             seen = count * np.bincount(codes, weights, len(expected))
             if axis:
-                seen, expected = (8 * gaussian_filter1d(values, 3.0) for values in (seen, expected))
+                seen, expected = _NEARBY @ seen, _NEARBY @ expected
             change = np.log((seen + PRIOR_COUNT) / (expected + PRIOR_COUNT))
-            table = table._replace(log_weights=table.log_weights + np.expand_dims(change, 1 - axis))
+            table = table._replace(log_evidence=table.log_evidence + np.expand_dims(change, 1 - axis))
         return table
 
 
-def others_integrated_out(columns: Columns, quadratic: Quadratic, ridge: Ridge, index: int) -> Quadratic:
+@functools.lru_cache(maxsize=2048)
+def _probes(basis: Basis, levels: tuple[int, ...]) -> np.ndarray:
+    return basis.design(basis.features(probe_points(len(levels))), np.array(levels))
+
+
+def others_integrated_out(layout: Layout, quadratic: Quadratic, ridge: Ridge, index: int) -> Quadratic:
     """One term's log-likelihood, with the linear part and the other terms of the ridge fit integrated out."""
-    own, others = (
-        columns.spans[index],
-        np.delete(np.arange(len(ridge.parameters)), parameter_spans(columns)[index]),
-    )
-    root = inverse_root((ridge.likelihood.gram + np.diag(ridge.prior_precision))[np.ix_(others, others)])
-    cross = root.T @ from_theta(columns, quadratic.gram[:, own])[others]
-    score = quadratic.score[own] - (ridge.likelihood.score[others] @ root) @ cross
-    return Quadratic(quadratic.gram[own, own] - cross.T @ cross, score)
+    own = layout.spans[index]
+    cross, score = (layout.top.T @ quadratic.gram[:, own]).T @ ridge.root, ridge.likelihood.score @ ridge.root
+    # Without these directions, the ridge's root is that of the others given the term.
+    taken = np.linalg.qr(ridge.root[layout.parameter_spans[index]].T).Q
+    cross -= cross @ taken @ taken.T
+    return Quadratic(quadratic.gram[own, own] - cross @ cross.T, quadratic.score[own] - cross @ score)
