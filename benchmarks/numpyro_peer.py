@@ -95,7 +95,7 @@ def _basis(term: Term, x: np.ndarray) -> np.ndarray:
 
 def _at_levels(smooth: Any, levels: tuple[int, ...]) -> Term:
     """The term with a table of one level."""
-    term = dataclasses.replace(smooth, caps=levels).term()
+    term = dataclasses.replace(smooth, caps=levels).term
     return jax.tree.map(lambda a: a[-1:] if np.ndim(a) else a, term)
 
 

@@ -10,12 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from bhsplines.bases.design_matrix import Entries
 from bhsplines.bases.fine_grid import CELLS_PER_INTERVAL, ORDER
 from bhsplines.bases.protocol import Basis
-from bhsplines.bases.splines import SplineBasis, bspline_basis
+from bhsplines.bases.splines import SplineBasis, bspline_basis, de_boor
 
 LOW_ORDER_CELLS = 1500  # a spline below the cubic has kinks or steps, which only its own knots reproduce
 Levels = tuple[int, ...]
@@ -53,11 +52,13 @@ class CommonBasis:
                 np.broadcast_to(np.arange(self.size, dtype=np.int32), values.shape), values, self.size
             )
         order, count = self.basis.order, x.shape[1]
-        index, values = np.zeros((count, 1), np.int32), np.ones((count, 1))
-        for u, own, size in zip(x, self.levels, self.shape, strict=True):
-            factor = _design(u, _knots(own, order), order)
-            index = (index[:, :, None] * size + factor.indices.reshape(count, 1, order)).reshape(count, -1)
-            values = (values[:, :, None] * factor.data.reshape(count, 1, order)).reshape(count, -1)
+        (index, values, _), *others = (
+            _design(u, _knots(own, order), order) for u, own in zip(x, self.levels, strict=True)
+        )
+        for factor in others:
+            shape = count, index.shape[1] * order
+            index = (index[:, :, None] * factor.width + factor.columns[:, None]).reshape(shape)
+            values = (values[:, :, None] * factor.values[:, None]).reshape(shape)
         return Entries(index, values, self.size)
 
     def design_by_cells(self, x: np.ndarray, cell: np.ndarray) -> tuple[Entries, np.ndarray]:
@@ -117,10 +118,11 @@ def _knots(levels: Levels, order: int) -> np.ndarray:
     return np.pad(breaks if len(breaks) <= cells + 1 else np.arange(cells + 1) / cells, order - 1, "edge")
 
 
-def _design(x: np.ndarray, knots: np.ndarray, order: int) -> sparse.csr_array:
-    from scipy.interpolate import BSpline
-
-    return BSpline.design_matrix(x, knots, order - 1)
+def _design(x: np.ndarray, knots: np.ndarray, order: int) -> Entries:
+    last = (np.searchsorted(knots, x, "right") - 1).clip(order - 1, len(knots) - order - 1)
+    near = {offset: knots[last + offset] for offset in range(2 - order, order)}
+    index = (last - (order - 1)).astype(np.int32)[:, None] + np.arange(order, dtype=np.int32)
+    return Entries(index, np.column_stack(de_boor(x, near.__getitem__, order)), len(knots) - order)
 
 
 @functools.lru_cache(maxsize=16)
@@ -129,7 +131,7 @@ def _interpolation(levels: Levels, order: int) -> tuple[np.ndarray, np.ndarray]:
     knots = _knots(levels, order)
     windows = np.lib.stride_tricks.sliding_window_view(knots, order + 1)
     nodes = (windows[:, 1:-1] if order > 1 else windows).mean(1).clip(0, 1)
-    return nodes, np.linalg.inv(_design(nodes, knots, order).toarray())
+    return nodes, np.linalg.inv(_design(nodes, knots, order).csr().toarray())
 
 
 @functools.lru_cache(maxsize=1024)

@@ -55,7 +55,7 @@ class BlockDiagonal:
         )
 
     def around(self, gram: np.ndarray) -> np.ndarray:
-        """M' gram M, for a symmetric `gram`."""
+        """M' gram' M."""
         return self.T @ (self.T @ gram).T
 
 
@@ -94,22 +94,27 @@ class Entries(NamedTuple):
     def none(cls, rows: int) -> "Entries":
         return cls(np.zeros((rows, 0), np.int32), np.zeros((rows, 0)), 0)
 
+    def times(self, by: np.ndarray | None) -> "Entries":
+        """With each row multiplied, unless `by` is None."""
+        return self if by is None else self._replace(values=self.values * by[:, None])
+
     def csr(self, rows: slice = slice(None)) -> sparse.csr_array:
         index, values = self.columns[rows], self.values[rows]
         kind = np.min_scalar_type(-max(index.size + 1, 2**16))
         starts = np.arange(len(index) + 1, dtype=kind) * index.shape[1]
         return sparse.csr_array((values.ravel(), index.ravel(), starts), (len(index), self.width), copy=False)
 
-    def pairs(self, rows: slice) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each row's pairs of entries, as positions in a flat (width, width) table and as products.
+    def pairs(self, rows: slice, before: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each row's pairs of entries, as positions in a flat square table and as products.
 
+        The table has this many columns `before` these.
         A pair comes once, and an entry with itself at half its product. Arrays are (pair, row).
         """
-        index, values = self.columns[rows].T.astype(np.intp, order="C"), self.values[rows].T.copy()
+        index, values = self.columns[rows].T.astype(np.intp, order="C") + before, self.values[rows].T.copy()
         for first in range(len(index)):
             products = values[first] * values[first:]
             products[0] /= 2
-            yield index[first] * self.width + index[first:], products
+            yield index[first] * (before + self.width) + index[first:], products
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,18 +173,16 @@ class DesignMatrix:
 
     def gram(self, weight: np.ndarray) -> np.ndarray:
         (_, p), entries = self.dense.shape, self.entries
-        gram, half = np.zeros((p + entries.width,) * 2), np.zeros(entries.width**2)
+        half = np.zeros((p + entries.width,) * 2)  # the matrix is this plus its transpose
         for rows in self._chunks(p + 2 * entries.columns.shape[1], least=4096):
             weighted = self.dense[rows] * weight[rows, None]
-            gram[:p, :p] += weighted.T @ self.dense[rows]
+            half[:p, :p] += weighted.T @ self.dense[rows] / 2
             if entries.width:
-                gram[p:, :p] += entries.csr(rows).T @ weighted
-                for positions, products in entries.pairs(rows):
-                    np.add.at(half, positions.ravel(), (products * weight[rows]).ravel())
-        if entries.width:
-            square = half.reshape(entries.width, -1)
-            gram[p:, p:], gram[:p, p:] = square + square.T, gram[p:, :p].T
-        return self.right.around(gram)
+                half[p:, :p] += entries.csr(rows).T @ weighted
+                for positions, products in entries.pairs(rows, p):
+                    np.add.at(half.ravel(), positions.ravel(), (products * weight[rows]).ravel())
+        half = self.right.around(half)
+        return half + half.T
 
     def variances(self, root: np.ndarray) -> np.ndarray:
         """Each row's variance, when that of the coefficients is root root'."""
@@ -190,14 +193,11 @@ class DesignMatrix:
             return np.concatenate([np.vecdot(part, part) for _, part in self.products(root)])
         root = self.right @ root
         covariance, variances = root @ root.T, np.empty(n)
-        of_entries, of_dense = (
-            2 * covariance[p:, p:].ravel(),
-            np.vstack([covariance[:p, :p], 2 * covariance[p:, :p]]),
-        )
+        of_dense = np.vstack([covariance[:p, :p], 2 * covariance[p:, :p]])
         for rows in self._chunks(p + 2 * count):
             total = np.einsum("ij,ij->i", self._times(rows, of_dense), self.dense[rows])
-            for positions, products in self.entries.pairs(rows):
-                total += np.einsum("ij,ij->j", of_entries.take(positions), products)
+            for positions, products in self.entries.pairs(rows, p):
+                total += 2 * np.einsum("ij,ij->j", covariance.take(positions), products)
             variances[rows] = total
         return np.maximum(variances, 0.0)
 

@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,22 +23,29 @@ from bhsplines.runtime.arrays import Array, namespace
 
 
 def local_basis(x: Array, level: Array, order: int, clamped: bool) -> tuple[Array, list[Array]]:
-    """The interval of each x, and the `order` B-splines that are not zero there (Cox-de Boor)."""
+    """The interval of each x, and the `order` B-splines that are not zero there."""
     xp = namespace(x, level)
     position = xp.asarray(x) * level * 1.0  # in units of one interval, so the knots are integers
     start = xp.clip(xp.floor(position), 0, level - 1)
-    values = [xp.ones_like(position)]
+    if clamped:
+        values = de_boor(position, lambda offset: xp.clip(start + offset, 0, level), order)
+    else:
+        values = de_boor(position - start, lambda offset: offset, order)
+    return start.astype(xp.int32), values
+
+
+def de_boor(x: Array, knot: Callable[[int], Array], order: int) -> list[Array]:
+    """The B-splines that are not zero at `x`, which lies between `knot(0)` and `knot(1)`."""
+    values = [namespace(x).ones_like(x)]
     for degree in range(1, order):
         raised, carried = [], 0.0
         for i, value in enumerate(values):
-            left, right = start + (i + 1 - degree), start + (i + 1)
-            if clamped:
-                left, right = xp.maximum(left, 0), xp.minimum(right, level)
-            share = value / (right - left) if clamped else value * (1 / degree)
-            raised.append(carried + (right - position) * share)
-            carried = (position - left) * share
+            left, right = knot(i + 1 - degree), knot(i + 1)
+            share = value * (1 / (right - left))
+            raised.append(carried + (right - x) * share)
+            carried = (x - left) * share
         values = [*raised, carried]
-    return start.astype(xp.int32), values
+    return values
 
 
 def _check(x: Array, levels: Any, order: int, shape: Sequence[int | None]) -> None:
@@ -212,6 +219,15 @@ class SplineBasis:
 
     def design(self, features: Array, levels: Array) -> Array:
         return tensor_basis(features.T, levels, order=self.order, clamped=self.clamped, shape=self.shape).T
+
+    def averages(self, x: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """Each function's average over `x` (points, d), at each row of `levels`: (levels, function)."""
+        if len(self.shape) > 1:
+            return np.array([self.design(x.T, row).mean(1) for row in levels])
+        first, values = local_basis(x.T, levels, self.order, self.clamped)
+        size, first = len(levels) * self.shape[0], first + self.shape[0] * np.arange(len(levels))[:, None]
+        sums = sum(np.bincount(first.ravel() + i, value.ravel(), size) for i, value in enumerate(values))
+        return np.reshape(sums, (len(levels), -1)) / len(x)
 
     def evaluate(self, coefficients: Array, features: Array, levels: Array) -> Array:
         grid = coefficients.reshape(self.shape)

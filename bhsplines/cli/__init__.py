@@ -7,6 +7,7 @@ return an exit status. It imports anything slow inside `run`, so that `--help` a
 
 import _thread
 import argparse
+import gc
 import importlib
 import os
 import sys
@@ -78,7 +79,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def console() -> None:
     """The `bhsplines` program. After Ctrl-C it does not wait for a thread that is still compiling."""
+    # Importing the libraries makes a million objects that live to the end. Python's collector would go
+    # through them again and again, and once more on leaving, which takes a fifth of a short command.
+    gc.set_threshold(200_000)
     status = main()
+    gc.freeze()
     if status == 130:
         sys.stdout.flush()
         os._exit(status)

@@ -52,7 +52,10 @@ class Results:
         from matplotlib.figure import Figure
 
         try:
-            draw(figure=Figure()).savefig(folder / f"{name}.{self.format}", dpi=150)
+            figure = draw(figure=Figure(dpi=150))
+            figure.get_layout_engine().execute(figure)  # `savefig` would draw it an extra time for this
+            figure.set_layout_engine(None)
+            figure.savefig(folder / f"{name}.{self.format}", dpi=150)
         except InputError as error:  # a plot that the model does not allow must not cost the fit
             warn(f"The plot {name!r} was left out. {error}", DataWarning)
 

@@ -51,7 +51,7 @@ def build_diffusion(
 ) -> BridgedDiffusion:
     """The joint density of the steps and their bridges."""
     grid, to_unit, (start, increment, duration, _) = problem.grid, problem.to_unit, problem.steps
-    x, terms = grid.middles, tuple(smooth.term() for smooth in smooths)
+    x, terms = grid.middles, tuple(smooth.term for smooth in smooths)
     # Bridges cross the user's bounds. Out there the functions go on as straight lines of learnt slope.
     ramps = np.maximum([to_unit.lower - x, x - to_unit.upper], 0) / (start + increment).std()
     ramps = ramps[: 2 * bool(ramps.any())]

@@ -31,11 +31,11 @@ class LearntLaw(ErrorLaw):
 
     def logpdf(self, z: np.ndarray) -> np.ndarray:
         score, slope, x = self._look_up(z)
-        return np.log(slope / (self.width * np.hypot(1, x))) - (score * score + LOG_2PI) / 2
+        return np.log(slope / (self.width * _cosh(x))) - (score * score + LOG_2PI) / 2
 
     def logpdf_slope(self, z: np.ndarray) -> np.ndarray:
         score, slope, x = self._look_up(z)
-        root = np.hypot(1, x)
+        root = _cosh(x)
         return -(score * slope + x / root) / (self.width * root)
 
     def cdf(self, z: np.ndarray) -> np.ndarray:
@@ -79,3 +79,9 @@ class LearntLaw(ErrorLaw):
         cell = (np.searchsorted(self.scores, score) - 1).clip(0, len(slopes) - 1)
         t = self.start + self.step * cell + (score - self.scores[cell]) / slopes[cell]
         return self.centre + self.width * np.sinh(t)
+
+
+def _cosh(sinh: np.ndarray) -> np.ndarray:
+    """`np.hypot(1, sinh)`, many times quicker."""
+    size = np.abs(sinh)
+    return np.maximum(np.sqrt(1 + np.minimum(size, 1e10) ** 2), size)

@@ -83,11 +83,13 @@ class Term:
 
     def centred_on(self, x: np.ndarray) -> Self:
         """The same term shifted to average zero over the points `x` (points, d). Needs splines."""
-        features = self.basis.features(x)
-        centre = []
-        for level, axis_levels in enumerate(self.axis_levels):
-            average = self.basis.design(features, axis_levels).mean(1).reshape(self.basis.shape)
-            centre.append(along_each_axis([table[level].T for table in self.modes], average).ravel())
+        averages = self.basis.averages(x, self.axis_levels)  # type: ignore[attr-defined]
+        centre = [
+            along_each_axis(
+                [table[level].T for table in self.modes], average.reshape(self.basis.shape)
+            ).ravel()
+            for level, average in enumerate(averages)
+        ]
         return dataclasses.replace(self, centre=self.weights * np.array(centre))
 
     def neighbours(self) -> Array:

@@ -1,5 +1,6 @@
 """Heteroskedastic regression."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from bhsplines.inputs import ReadOptions
 from bhsplines.priors import Normal, Uniform
 from bhsplines.regression import joint
+from bhsplines.regression.chunks import ROWS_FOR_MOMENTS
 from bhsplines.regression.draws import Estimate
 from bhsplines.regression.fit import RegressionFit
 from bhsplines.regression.notes import cautions, gather_notes
@@ -108,6 +110,7 @@ def regress(
         problem, sampled = joint.sample(robust.with_mean_searched(problem), settings, backend)
         result, convergence, left_out = problem.in_data_units(sampled.draws), sampled.convergence, None
     warn_unless_converged(convergence, settings)
+    result = dataclasses.replace(result, by_moments=len(arrays.frame) >= ROWS_FOR_MOMENTS)
     estimate = Estimate(problem.design, arrays.frame, result, left_out)
     return RegressionFit(
         convergence, gather_notes(problem, arrays, result, cautions(estimate, arrays)), *estimate

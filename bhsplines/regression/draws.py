@@ -25,6 +25,7 @@ class RegressionDraws:
     law: ErrorLaw
     # The law's scale over sigma. Doubt about the tails moves a true sd, and leaves the law's body alone.
     law_scale: np.ndarray | None = None
+    by_moments: bool = False  # whether rows with a narrow posterior are summarised from its moments
 
     @property
     def count(self) -> int:

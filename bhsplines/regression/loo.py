@@ -98,7 +98,9 @@ def leave_one_out(fit: Estimate, ess: float) -> Loo:
     if count < MIN_DRAWS:
         raise InputError(f"loo() needs at least {MIN_DRAWS} draws, and the fit has {count}. Raise `draws`.")
     score = _reweighted(fit, min(1.0, ess / count)) if fit.left_out is None else _refitted(fit.left_out)
-    table = pd.DataFrame(Pass.over(fit, None, PARTS).map(score, 3), fit.data.index, ["elpd", "p", "pareto_k"])
+    table = pd.DataFrame(
+        Pass.over(fit, None, PARTS).summarise(lambda law: score, 3), fit.data.index, ["elpd", "p", "pareto_k"]
+    )
     return Loo(table, min(1 - 1 / math.log10(count), 0.7))
 
 
@@ -106,7 +108,7 @@ def _refitted(left_out: LeftOut) -> Callable[[Block], np.ndarray]:
     """Move each row's draws to where a fit without it would have them."""
 
     def score(block: Block) -> np.ndarray:
-        rows = slice(block.start, block.start + len(block.y))
+        rows = block.rows
         leverage = np.minimum(left_out.leverage[rows], ALONE)[:, None]
         centre, typical = block.mean.mean(1, keepdims=True), block.scale.mean(1, keepdims=True)
         shrink, odds = np.exp(-left_out.pull[rows, None]), leverage / (1 - leverage)
@@ -134,7 +136,7 @@ def _reweighted(fit: Estimate, efficiency: float) -> Callable[[Block], np.ndarra
     def score(block: Block) -> np.ndarray:
         values = block.log_likelihood()
         elpd, k = -log_mean_exp(-values), np.full(len(values), np.nan)
-        for row in np.flatnonzero(elpd - values.min(1) > threshold):
+        for row in np.flatnonzero(elpd - values.min(1) > threshold) if block.limits is None else ():
             try:
                 with np.errstate(all="ignore"):
                     log_weights, k[row] = array_stats.psislw(values[row], r_eff=efficiency)

@@ -1,5 +1,6 @@
 """What a regression says about rows. `RegressionFit`'s methods of the same names document the arguments."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from bhsplines import checks
 from bhsplines.errors import DataWarning, InputError, warn
 from bhsplines.inputs import ReadOptions, read_table
 from bhsplines.inputs.design import PARTS
+from bhsplines.likelihoods.laws import ErrorLaw
 from bhsplines.regression import mixture
 from bhsplines.regression.chunks import Block, Pass
 from bhsplines.regression.draws import Estimate
@@ -38,18 +40,22 @@ def predict(fit: Estimate, new: Any, prob: float, read: ReadOptions | None) -> p
             DataWarning,
         )
     tail = (1 - prob) / 2
-    solvers = [mixture.Quantile(p, fit.draws.flat_law) for p in (tail, 1 - tail)]
 
-    def summarise(block: Block) -> np.ndarray:
-        out = np.full((len(block.mean), len(COLUMNS)), np.nan)
-        if "weights" in rows.parts:
-            out[:, 6:] = mixture.quantiles(solvers, block.mean, block.scale)
-        out[:, 0] = block.mean.mean(1)
-        out[:, 1:3] = _sort_for_quantiles(block.mean, [tail, 1 - tail])
-        out[:, 3:6] = _sort_for_quantiles(block.sigma, [0.5, tail, 1 - tail])
-        return out
+    def for_law(law: ErrorLaw) -> Callable[[Block], np.ndarray]:
+        solvers = [mixture.Quantile(p, law) for p in (tail, 1 - tail)]
 
-    return _table(rows.map(summarise, len(COLUMNS)), rows, pd.Index(COLUMNS))
+        def summarise(block: Block) -> np.ndarray:
+            out = np.full((len(block.mean), len(COLUMNS)), np.nan)
+            if "weights" in rows.parts:
+                out[:, 6:] = mixture.quantiles(solvers, block.mean, block.scale)
+            out[:, 0] = block.mean.mean(1)
+            of_mean, out[:, 3:6] = block.credible_limits((0.5, tail, 1 - tail))
+            out[:, 1:3] = of_mean[:, 1:]
+            return out
+
+        return summarise
+
+    return _table(rows.summarise(for_law, len(COLUMNS)), rows, pd.Index(COLUMNS))
 
 
 def quantiles(fit: Estimate, new: Any, probs: Any, read: ReadOptions | None) -> pd.DataFrame:
@@ -57,9 +63,12 @@ def quantiles(fit: Estimate, new: Any, probs: Any, read: ReadOptions | None) -> 
     for prob in probs.tolist():
         checks.number("Each of probs", prob, 0, 1)
     rows = Pass.over(fit, new, _NEW_RESPONSE, read)
-    solvers = [mixture.Quantile(prob, fit.draws.flat_law) for prob in probs]
-    values = rows.map(lambda block: mixture.quantiles(solvers, block.mean, block.scale), len(probs))
-    return _table(values, rows, pd.Index(probs, name="prob"))
+
+    def for_law(law: ErrorLaw) -> Callable[[Block], np.ndarray]:
+        solvers = [mixture.Quantile(prob, law) for prob in probs]
+        return lambda block: mixture.quantiles(solvers, block.mean, block.scale)
+
+    return _table(rows.summarise(for_law, len(probs)), rows, pd.Index(probs, name="prob"))
 
 
 def density(fit: Estimate, new: Any, y_grid: Any, read: ReadOptions | None) -> pd.DataFrame:
@@ -80,7 +89,7 @@ def simulate(fit: Estimate, new: Any, size: int, seed: int, read: ReadOptions | 
     rows.draws = fit.draws.take(np.random.default_rng(seed).permutation(fit.draws.count)[:size])
 
     def replicate(block: Block) -> np.ndarray:
-        rng, shape = np.random.default_rng([seed, 1, block.start]), (len(block.mean), size)
+        rng, shape = np.random.default_rng([seed, 1, block.rows[0]]), (len(block.mean), size)
         chosen = np.arange(size) % rows.draws.count
         errors = block.law.map(lambda values: values[chosen]).sample(rng, shape)
         return block.mean[:, chosen] + block.scale[:, chosen] * errors
@@ -90,7 +99,7 @@ def simulate(fit: Estimate, new: Any, size: int, seed: int, read: ReadOptions | 
 
 def log_predictive(fit: Estimate, new: Any, read: ReadOptions | None) -> np.ndarray:
     rows = Pass.over(fit, new, PARTS, read)
-    return rows.map(lambda block: mixture.log_mean_exp(block.log_likelihood()), 1)[:, 0]
+    return rows.summarise(lambda law: lambda block: mixture.log_mean_exp(block.log_likelihood()), 1)[:, 0]
 
 
 def log_likelihood(fit: Estimate, new: Any, read: ReadOptions | None) -> np.ndarray:
@@ -107,14 +116,6 @@ def _table(values: np.ndarray, rows: Pass, columns: pd.Index) -> pd.DataFrame:
     table = pd.DataFrame(values, rows.frame.index, columns, copy=False)
     table.attrs["outside"] = rows.outside
     return table
-
-
-def _sort_for_quantiles(values: np.ndarray, probs: list[float]) -> np.ndarray:
-    """`np.quantile` of each row, several times faster through the vectorised sort. Sorts in place."""
-    values.sort(axis=1)
-    position = np.array(probs) * (values.shape[1] - 1)
-    below, above = values[:, np.floor(position).astype(int)], values[:, np.ceil(position).astype(int)]
-    return below + (above - below) * (position % 1)
 
 
 def _has_column(new: Any, name: str, read: ReadOptions | None) -> bool:

@@ -181,7 +181,7 @@ class Problem:
 
     @cached_property
     def model(self) -> Regression:
-        terms = tuple(smooth.term() for smooth in self.smooths)
+        terms = tuple(smooth.term for smooth in self.smooths)
         link = self.sigma_prior.sigma_link(self.noise)
         return Regression(terms, self.linear_prior, link, self.mean_terms, self.errors)
 

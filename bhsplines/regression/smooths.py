@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,7 @@ class SmoothTerm:
         if self.has_frames:
             check_table_size(self.label, self.prior, self.caps)
 
+    @cached_property
     def term(self) -> Term:
         term = self.prior.term(self.caps, self.maps[0].periodic)
         if not self.centred:

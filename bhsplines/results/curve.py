@@ -88,6 +88,14 @@ class Curve:
             )
         return entries, lift
 
+    def on_one_basis(self) -> tuple[CommonBasis, np.ndarray]:
+        """A basis for all the levels visited, and the draws (chain x draw, function) on it."""
+        common = CommonBasis.of(self.basis, np.array([levels for levels, _, _ in self._by_level]))
+        lifted = np.empty((self.level.size, common.size))
+        for levels, draws, coefficients in self._by_level:
+            lifted[draws] = common.lift(tuple(levels.tolist()), coefficients.T).T
+        return common, lifted
+
     def take(self, draws: np.ndarray) -> "Curve":
         """Some of the draws, counted with the chains end to end, as one chain."""
         scale = None if self.scale is None else take_draws(self.scale, draws)
@@ -176,7 +184,9 @@ class Predictor:
         """The posterior mean (row,) of the linear part, then of each curve's part."""
         parts = [data.linear @ self.linear.mean((0, 1))]
         for curve, (x, by) in zip(self.curves, data.smooths, strict=True):
-            parts.append(curve.average(x) if by is None else curve.average(x) * by)
+            rows = slice(None) if by is None else np.flatnonzero(by)
+            parts.append(np.zeros(len(x)))
+            parts[-1][rows] = curve.average(x[rows]) * (1.0 if by is None else by[rows])
         return parts
 
     def take(self, draws: np.ndarray) -> "Predictor":

@@ -50,7 +50,8 @@ def load(path: Path, devices: tuple[Any, ...]) -> Any:
             stored, status = file.read(), os.fstat(file.fileno())
         is_private = all(map(_is_private, (status, path.parent.stat(), path.parents[1].stat())))
         if is_private and hashlib.sha256(stored[32:]).digest() == stored[:32]:
-            _link_lapack()
+            if b"lapack" in stored:
+                _link_lapack()
             executable, in_tree, out_tree = pickle.loads(stored[32:])
             loaded = serialize_executable.deserialize_and_load(
                 executable,

@@ -47,7 +47,7 @@ def solve(
     """The posterior, given `information(basis)`. A default cap doubles until it does not bind."""
     smooth = smooth_term(label, prior, to_unit, first_cap, largest_cap, has_frames=False)
     while True:
-        term = smooth.term()
+        term = smooth.term
         posterior = ConjugateSeries(term, information(term.basis))
         # The top half, since a jump shows in only one wavelet of each doubling.
         if (grown := grow(smooth, term.axis_levels, posterior.level_probabilities, top=0.5)) is smooth:

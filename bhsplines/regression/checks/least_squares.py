@@ -124,7 +124,7 @@ def _columns(fit: Estimate, fitted: Fitted) -> tuple[DesignMatrix, np.ndarray]:
         # Beside an intercept the fit centres each smooth on its rows, which fixes what the intercept means.
         centred_on = np.ones(len(x), bool) if by is None else by != 0
         part, block = curve.typical_design(x, centred_on if fit.design.mean.intercept else None)
-        parts.append(part if by is None else part._replace(values=part.values * by[:, None]))
+        parts.append(part.times(by))
         blocks.append(block)
     matrix = whitening.columns(data.linear).beside(parts, blocks)
     return matrix, np.pad(whitening.matrix, ((0, 0), (0, matrix.width - len(whitening.matrix))))

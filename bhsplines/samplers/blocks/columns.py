@@ -111,9 +111,7 @@ class Columns(Layout):
                 part, block = space.common.design(covariates), space.common.size
             else:
                 part, block = space.common.design_by_cells(covariates, cell)
-            parts.append(
-                part if multiplier is None else part._replace(values=part.values * multiplier[:, None])
-            )
+            parts.append(part.times(multiplier))
             blocks.append(block)
         return cls(linear.width, tuple(spaces), linear.beside(parts, blocks))
 
