@@ -19,3 +19,9 @@ def x64():
 @pytest.fixture(scope="session")
 def engel_fit():
     return bh.regress("foodexp ~ income", bh.datasets.engel(), sigma="s(income)")
+
+
+@pytest.fixture
+def whitened(monkeypatch):
+    """Give every joint posterior to the sampler in whitened coordinates."""
+    monkeypatch.setattr("bhsplines.regression.exact._suits_one_block", lambda *given: False)

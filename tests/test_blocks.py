@@ -62,10 +62,10 @@ def test_sigmas_block():
     assert sigma_error()[0] < LIMIT
 
 
-@pytest.mark.parametrize("off_centre", [0.0, 1.0])
-def test_sigmas_block_after_refits(monkeypatch, off_centre):
+@pytest.mark.parametrize("needs_remedy", [0.0, 1.0])
+def test_sigmas_block_after_refits(monkeypatch, needs_remedy):
     monkeypatch.setattr(schedule, "GOOD", 1.0)
-    monkeypatch.setattr(schedule, "OFF_CENTRE", off_centre)
+    monkeypatch.setattr(schedule, "NEEDS_REMEDY", needs_remedy)
     error, sampler = sigma_error()
     assert error < LIMIT and sampler["outcome"].iloc[0] == "the proposal was refitted"
 

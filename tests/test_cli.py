@@ -66,9 +66,8 @@ def test_a_warning_is_one_plain_line(capsys):
 
 
 def test_every_argument_of_regress_has_a_flag(calls):
-    flags = (
-        "--errors student --weights w --missing drop --bounds x=-1,1e3 --bounds a=b=0,1 --chains 2 --draws 9"
-    )
+    flags = "--errors student --weights w --wild keep --missing drop --bounds x=-1,1e3 --bounds a=b=0,1"
+    flags += " --chains 2 --draws 9"
     flags += " --target-ess 50 --seed 0 --no-progress --sep tab --decimal , --thousands . --encoding cp1250"
     flags += " --sheet 2 --no-dayfirst --na-values=-999 --na-values ? --beta-prior Uniform(-5,5)"
     flags += (
@@ -82,6 +81,7 @@ def test_every_argument_of_regress_has_a_flag(calls):
         "beta_prior": bh.Uniform(-5, 5),
         "bounds": {"x": (-1, 1000), "a=b": (0, 1)},
         "errors": "student",
+        "wild": "keep",
         "weights": "w",
         "missing": "drop",
         "read": bh.ReadOptions("\t", ",", ".", "cp1250", "2", False, ("-999", "?")),

@@ -101,7 +101,7 @@ def test_sums_over_a_fine_grid_are_those_over_the_points(shape, x64):
         np.testing.assert_allclose(found, exact, atol=0.003 * exact.max())
 
 
-def test_a_coarse_grid_is_refuted_by_the_rows_and_refined(monkeypatch):
+def test_a_coarse_grid_is_refuted_by_the_rows_and_refined(monkeypatch, whitened):
     errors, measure = [], joint.shortcut_error
     monkeypatch.setattr(fine_grid, "CELLS_PER_INTERVAL", 1)
     monkeypatch.setattr(joint, "shortcut_error", lambda *args: errors.append(measure(*args)) or errors[-1])

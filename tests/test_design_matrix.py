@@ -34,6 +34,7 @@ def test_every_product_matches_dense_algebra(monkeypatch, seed):
     assert_allclose(matrix @ theta, full @ theta, atol=1e-10)
     assert_allclose(matrix.sums(weight), weight @ full, atol=1e-8)
     assert_allclose(matrix.gram(weight), full.T * weight @ full, atol=1e-7)
+    assert_allclose(matrix.cross(weight, matrix), full.T * weight @ full, atol=1e-7)
     for columns in (1, 400):  # which take different routes
         root = rng.normal(size=(matrix.width, columns))
         assert_allclose(matrix.variances(root), np.sum((full @ root) ** 2, axis=1), atol=1e-7)

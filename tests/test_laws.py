@@ -88,3 +88,10 @@ def test_any_residuals_give_a_law(seed):
         and law.logpdf(z).mean() >= stats.norm.logpdf(z).mean() - 0.01
     )
     assert np.all(np.diff(law.quantile(np.linspace(0.001, 0.999, 50))) > 0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_learnt_density_is_smooth_through_its_median(seed):
+    z = np.random.default_rng(seed).standard_t(7, 20_000)
+    law = learn_law(z / z.std(), np.ones(len(z)))[0]
+    assert np.abs(np.diff(law.logpdf(np.linspace(-0.3, 0.3, 601)))).max() < 0.01

@@ -1,3 +1,4 @@
+import dataclasses
 import tracemalloc
 
 import numpy as np
@@ -202,3 +203,34 @@ def test_the_average_of_a_curve_is_interpolated_closely(engel_fit):
 def test_bad_input(engel_fit, call, message):
     with pytest.raises(bh.InputError, match=message):
         call(engel_fit)
+
+
+@pytest.mark.parametrize("errors", ["robust", "student"])
+def test_a_large_fit_is_summarised_as_its_draws_would_be(errors, tmp_path):
+    rng, n = np.random.default_rng(0), chunks.ROWS_FOR_MOMENTS
+    data = pd.DataFrame({"x": rng.random(n), "t": 1.7e9 + rng.random(n), "w": rng.uniform(1, 3, n)})
+    data["g"] = np.where(np.arange(n) < 12, "rare", "common")  # whose posterior is too wide for moments
+    sd = np.exp(np.abs(data.x - 0.4)) / np.sqrt(data.w)
+    data["y"] = np.sin(5 * data.x) + sd * rng.standard_t(7, n)
+    fit = bh.regress(
+        "y ~ s(x) + t + g", data, sigma="s(x) + g", weights="w", errors=errors, draws=500, target_ess=400
+    )
+    exact = dataclasses.replace(fit, draws=dataclasses.replace(fit.draws, by_moments=False))
+    new = data[:1500]
+    found, expected = fit.predict(new), exact.predict(new)
+    pd.testing.assert_frame_equal(found[:12], expected[:12], rtol=1e-6)
+    pd.testing.assert_frame_equal(fit.predict(new[700:703]), found[700:703], rtol=1e-6)
+    assert not found.equals(expected)
+    np.testing.assert_allclose(
+        found[["mean", "lower", "upper"]], expected[["mean", "lower", "upper"]], atol=1e-3
+    )
+    for side in ("mean", "sigma"):  # a 2.5% quantile of 1,500 effective draws has an error of 0.07 sds
+        limits = [side, f"{side}_lower", f"{side}_upper"]
+        gaps = (found[limits] - expected[limits]).div(np.ptp(expected[limits], axis=1) / 3.92, axis=0)
+        assert np.abs(gaps).max(axis=None) < 0.3
+    np.testing.assert_allclose(fit.quantiles(new), exact.quantiles(new), atol=1e-3)
+    np.testing.assert_allclose(fit.log_predictive(new), exact.log_predictive(new), atol=0.01)
+    assert fit.loo().elpd == pytest.approx(exact.loo().elpd, abs=1.0)
+    assert fit.loo().p == pytest.approx(exact.loo().p, rel=0.05)
+    fit.save(tmp_path / "fit.nc")
+    pd.testing.assert_frame_equal(bh.load(tmp_path / "fit.nc").predict(new), found)

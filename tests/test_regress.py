@@ -237,9 +237,16 @@ def test_float32_matches_float64(errors):
 
 
 @pytest.mark.parametrize(
-    ("errors", "module"), [("robust", "samplers.blocks.schedule"), ("normal", "regression.joint")]
+    ("errors", "module"),
+    [
+        ("robust", "samplers.blocks.schedule"),
+        ("normal", "samplers.blocks.schedule"),
+        ("normal", "regression.joint"),
+    ],
 )
-def test_float32_is_dropped_where_it_does_not_match(monkeypatch, errors, module):
+def test_float32_is_dropped_where_it_does_not_match(monkeypatch, request, errors, module):
+    if module == "regression.joint":
+        request.getfixturevalue("whitened")
     monkeypatch.setattr(f"bhsplines.{module}.TOLERANCE", 1e-9)
     single = engel(precision="float32", errors=errors)
     assert single.sampler["outcome"][0] == "float32 was not precise enough"

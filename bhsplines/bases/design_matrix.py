@@ -184,6 +184,15 @@ class DesignMatrix:
         half = self.right.around(half)
         return half + half.T
 
+    def cross(self, weight: np.ndarray, other: "DesignMatrix") -> np.ndarray:
+        """The transposed matrix, times the weights, times another of the same rows."""
+        parts = [self.sums(other.dense * weight[:, None])]
+        if other.entries.width:
+            weighted = other.entries.times(weight).csr()
+            inner = np.vstack([(weighted.T @ self.dense).T, (self.entries.csr().T @ weighted).toarray()])
+            parts.append(self.right.T @ inner)
+        return (other.right.T @ np.hstack(parts).T).T
+
     def variances(self, root: np.ndarray) -> np.ndarray:
         """Each row's variance, when that of the coefficients is root root'."""
         (n, p), count = self.dense.shape, self.entries.columns.shape[1]

@@ -4,7 +4,7 @@ They know nothing of formulas or levels, and their arrays are padded, so many mo
 Each density takes steps (size, proposal) from a centre near the mode.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from bhsplines.bases.design_matrix import BlockDiagonal, DesignMatrix
+from bhsplines.likelihoods.laws import JOINT_LAWS
 from bhsplines.likelihoods.points import bucket
-from bhsplines.runtime.arrays import Array, apart, pytree
+from bhsplines.runtime.arrays import Array, apart, pytree, static
 
 PART, CHUNK_POINTS = 64, 128  # proposals and points that are weighed side by side, within a core's cache
 FEW_COLUMNS = 8  # so few dense ones are treated as entries, which saves a matrix product
@@ -44,11 +45,11 @@ def padded_size(size: int) -> int:
     return max(2 ** (size - 1).bit_length(), 128)
 
 
-def in_chunks(values: np.ndarray) -> np.ndarray:
-    """From (point, ...) to (chunk, ..., CHUNK_POINTS), with zeros for padding."""
-    padded = np.zeros((bucket(len(values)), *values.shape[1:]), values.dtype)
-    padded[: len(values)] = values
-    chunks = padded.reshape(len(padded) // CHUNK_POINTS, CHUNK_POINTS, *values.shape[1:])
+def in_chunks(values: np.ndarray, more_columns: int = 0) -> np.ndarray:
+    """From (point,) or (point, column) to (chunk, ..., CHUNK_POINTS), with zeros for padding."""
+    padded = np.zeros((bucket(len(values)), *(n + more_columns for n in values.shape[1:])), values.dtype)
+    padded[*map(slice, values.shape)] = values
+    chunks = padded.reshape(len(padded) // CHUNK_POINTS, CHUNK_POINTS, *padded.shape[1:])
     return np.ascontiguousarray(np.moveaxis(chunks, 1, -1))
 
 
@@ -59,46 +60,51 @@ def sum_over_chunks(fn: Callable[[Any], Array], chunks: Any, steps: Array) -> Ar
 class Predictor(NamedTuple):
     """A design matrix in chunks of points, or one such chunk."""
 
-    dense: Array  # (chunk, column, point): it multiplies the first steps
-    index: Array  # (chunk, entry, point)
-    values: Array
+    dense: Array  # (chunk, column, point)
+    dense_at: Array  # (chunk, column): the step that each multiplies
+    entries: Array  # (chunk, entry, point)
+    entries_at: Array
 
     @classmethod
-    def of(cls, matrix: DesignMatrix) -> "Predictor":
-        dense, (index, values, _) = matrix.dense, matrix.entries
-        index, p = index + dense.shape[1], dense.shape[1]
-        if p <= FEW_COLUMNS:
-            own = np.broadcast_to(np.arange(p, dtype=np.int32), dense.shape)
-            dense, index, values = dense[:, :0], np.hstack([own, index]), np.hstack([dense, values])
-        multiple = 4 if index.shape[1] <= UNROLLED else UNROLLED // 2
+    def of(cls, matrix: DesignMatrix, places: np.ndarray | None = None) -> "Predictor":
+        """`places` are those of the matrix's columns, before its right factor, among the steps."""
+        dense, (columns, entries, width) = matrix.dense, matrix.entries
+        places = (np.arange(dense.shape[1] + width) if places is None else places).astype(np.int32)
+        dense_at, entries_at = places[: dense.shape[1]], places[dense.shape[1] :][columns]
+        if len(dense_at) <= FEW_COLUMNS:
+            entries_at = np.hstack([np.broadcast_to(dense_at, dense.shape), entries_at])
+            dense, dense_at, entries = dense[:, :0], dense_at[:0], np.hstack([dense, entries])
+        multiple = 4 if entries.shape[1] <= UNROLLED else UNROLLED // 2
+        dense, entries, entries_at = (
+            in_chunks(a, -a.shape[1] % m)
+            for a, m in ((dense, 16), (entries, multiple), (entries_at, multiple))
+        )
         return cls(
-            *(
-                in_chunks(np.pad(a, ((0, 0), (0, -a.shape[1] % m))))
-                for a, m in ((dense, 16), (index, multiple), (values, multiple))
-            )
+            dense, np.tile(np.pad(dense_at, (0, -len(dense_at) % 16)), (len(dense), 1)), entries, entries_at
         )
 
     @property
     def work(self) -> float:
-        return self.dense.size / 4 + self.index.size
+        return self.dense.size / 4 + self.entries.size
 
     def __call__(self, steps: Array) -> Array:
         """The (point, proposal) values of one chunk."""
-        count = len(self.index)
+        count = len(self.entries)
         width = count if count <= UNROLLED else UNROLLED // 2
+
+        def look_up(places: Array) -> Array:
+            return steps.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
         def add(group: Array, total: Array) -> Array:
             for i in range(width):
-                index, values = self.index[group * width + i], self.values[group * width + i]
                 total += (
-                    steps.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-                    * values[:, None]
+                    look_up(self.entries_at[group * width + i]) * self.entries[group * width + i][:, None]
                 )
             return total
 
         total = jnp.zeros((CHUNK_POINTS, steps.shape[1]), steps.dtype)
         if len(self.dense):
-            total = self.dense.T @ steps[: len(self.dense)]
+            total = self.dense.T @ look_up(self.dense_at)
         return add(0, total) if width == count else jax.lax.fori_loop(0, count // width, add, total)
 
 
@@ -142,3 +148,46 @@ class SquaresBlock:
             return -chunk.count @ eta - chunk.square @ (jnp.exp(-2 * jnp.maximum(eta, -40)) - 1) / 2
 
         return sum_over_chunks(sums, self, steps)
+
+
+@pytree
+class JointBlock:
+    """The log-likelihood of a regression under a law of the errors. Arrays are (chunk, point)."""
+
+    sides: list[Predictor]  # of the mean and of log sigma
+    rows: tuple[Array, ...]  # ones; and at the centre the residual, one and the blur^2, all standardised
+    of_law: Array  # the parameter at the centre
+    law_at: Array
+    errors: str = static()
+
+    @classmethod
+    def of(
+        cls,
+        matrices: Sequence[DesignMatrix],
+        places: Sequence[np.ndarray],
+        y: np.ndarray,
+        weight: np.ndarray,
+        blur: float,
+        errors: str,
+        centre: np.ndarray,
+    ) -> BlockLikelihood:
+        """`matrices` are the mean's and log sigma's. `places` are theirs and the law's, in theta."""
+        mean, eta = (matrix @ centre[own] for matrix, own in zip(matrices, places, strict=False))
+        per_scale, sides = np.sqrt(weight) * np.exp(-eta), list(map(Predictor.of, matrices, places))
+        by_row = np.ones(len(y)), (y - mean) * per_scale, per_scale, blur**2 * np.exp(-2 * eta)
+        density = cls(sides, tuple(map(in_chunks, by_row)), centre[places[2]].sum(), places[2].sum(), errors)
+        work = sum(side.work for side in sides) + 2 * EXP_WORK * len(y)
+        return BlockLikelihood(density, centre, BlockDiagonal((len(centre),)), padded_size(len(centre)), work)
+
+    def __call__(self, steps: Array) -> Array:
+        """Up to a constant."""
+        law = JOINT_LAWS[self.errors].at(self.of_law + steps[self.law_at][None])
+
+        def sums(chunk: tuple) -> Array:
+            mean, eta, count, residual, per_scale, blur = chunk
+            mean, eta = apart(lambda: (mean(steps), eta(steps)), count)
+            square = (residual[:, None] - per_scale[:, None] * mean) ** 2 + blur[:, None]
+            return count @ (law.log_kernel(square * jnp.exp(-2 * jnp.maximum(eta, -40))) - eta)
+
+        chunks = *self.sides, *self.rows
+        return sum_over_chunks(sums, chunks, steps) + self.rows[0].sum() * jnp.ravel(law.log_normaliser())

@@ -82,8 +82,17 @@ class JointLaw(ErrorLaw):
         """The law at this value of its unconstrained parameter."""
 
     @abstractmethod
+    def log_normaliser(self) -> Array:
+        """The log-density at zero."""
+
+    @abstractmethod
+    def log_kernel(self, square: Array) -> Array:
+        """The rest of the log-density, from z^2."""
+
     def log_likelihood(self, square: Array, variance: Array, count: Array) -> Array:
         """The log-density of `count` residuals of this squared scale, from their squares."""
+        log_scale = namespace(square, variance).log(variance) / 2
+        return count * (self.log_normaliser() - log_scale) + self.log_kernel(square / variance)
 
     def logpdf(self, z: Array) -> Array:
         return self.log_likelihood(z * z, z.dtype.type(1), 1)
@@ -102,8 +111,11 @@ class NormalLaw(JointLaw):
     def at(cls, parameter: Array) -> Self:
         return cls()
 
-    def log_likelihood(self, square: Array, variance: Array, count: Array) -> Array:
-        return -0.5 * (count * (LOG_2PI + namespace(square, variance).log(variance)) + square / variance)
+    def log_normaliser(self) -> Array:
+        return -LOG_2PI / 2
+
+    def log_kernel(self, square: Array) -> Array:
+        return -square / 2
 
     def logpdf_slope(self, z: np.ndarray) -> np.ndarray:
         return -z
@@ -138,12 +150,12 @@ class StudentLaw(JointLaw):
     def at(cls, parameter: Array) -> Self:
         return cls(namespace(parameter).exp(parameter))
 
-    def log_likelihood(self, square: Array, variance: Array, count: Array) -> Array:
-        df = self.df
-        xp, gammaln = namespace(square, variance, df), special(square, variance, df).gammaln
-        normaliser = gammaln((df + 1) / 2) - gammaln(df / 2) - 0.5 * xp.log(df * math.pi)
-        tail = (df + 1) / 2 * xp.log1p(square / (df * variance))
-        return count * (normaliser - 0.5 * xp.log(variance)) - tail
+    def log_normaliser(self) -> Array:
+        df, gammaln = self.df, special(self.df).gammaln
+        return gammaln((df + 1) / 2) - gammaln(df / 2) - namespace(df).log(df * math.pi) / 2
+
+    def log_kernel(self, square: Array) -> Array:
+        return -(self.df + 1) / 2 * namespace(square, self.df).log1p(square * (1 / self.df))
 
     def logpdf_slope(self, z: np.ndarray) -> np.ndarray:
         return -(self.df + 1) * z / (self.df + z * z)
@@ -189,7 +201,7 @@ def error_logpdf(square: Array, variance: Array, df: Array | None = None, count:
 
     Examples
     --------
-    >>> float(error_logpdf(0.0, 1 / (2 * math.pi)).round(12))
-    -0.0
+    >>> float(error_logpdf(1.0, 1 / (2 * math.pi)).round(4))
+    -3.1416
     """
     return (NormalLaw() if df is None else StudentLaw(df)).log_likelihood(square, variance, count)

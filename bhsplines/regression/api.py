@@ -7,7 +7,7 @@ from typing import Any
 
 from bhsplines.inputs import ReadOptions
 from bhsplines.priors import Normal, Uniform
-from bhsplines.regression import joint
+from bhsplines.regression import exact
 from bhsplines.regression.chunks import ROWS_FOR_MOMENTS
 from bhsplines.regression.draws import Estimate
 from bhsplines.regression.fit import RegressionFit
@@ -107,7 +107,7 @@ def regress(
         without = functools.partial(Problem.build, problem.design, arrays, options)
         problem, result, convergence, left_out = robust.sample(problem, without, settings, backend)
     else:
-        problem, sampled = joint.sample(robust.with_mean_searched(problem), settings, backend)
+        problem, sampled = exact.sample(problem, settings, backend)
         result, convergence, left_out = problem.in_data_units(sampled.draws), sampled.convergence, None
     warn_unless_converged(convergence, settings)
     result = dataclasses.replace(result, by_moments=len(arrays.frame) >= ROWS_FOR_MOMENTS)

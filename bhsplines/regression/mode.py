@@ -10,11 +10,11 @@ from bhsplines.errors import ConvergenceWarning, warn
 from bhsplines.inputs import ReadOptions
 from bhsplines.priors import Normal, Uniform
 from bhsplines.regression import joint
+from bhsplines.regression.exact import with_mean_searched
 from bhsplines.regression.mode_fit import RegressionMode
 from bhsplines.regression.notes import gather_notes
 from bhsplines.regression.options import Options
 from bhsplines.regression.problem import Problem
-from bhsplines.regression.robust.stages import with_mean_searched
 from bhsplines.regression.smooths import PriorChoice
 from bhsplines.runtime.arrays import Array
 from bhsplines.runtime.backend import Backend, to_numpy

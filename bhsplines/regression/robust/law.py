@@ -87,6 +87,7 @@ def _tabulated(grid: _Grid, log_mass: np.ndarray) -> LearntLaw:
     # The bins cannot show where in one of them a heap lies, so nothing finer than a bin is kept.
     near = np.lib.stride_tricks.sliding_window_view(np.pad(log_mass[1:-1], BIN, "symmetric"), CELLS)
     log_mass[1:-1] = log_sum_exp(near, 0) - math.log(2 * BIN + 1)
+    log_mass -= log_sum_exp(log_mass)  # what the two halves lack would otherwise pile up where they meet
     below, above = np.logaddexp.accumulate(log_mass)[:-1], np.logaddexp.accumulate(log_mass[::-1])[-2::-1]
     scores = np.copysign(ndtri_exp(np.minimum(below, above)), below - above)
     scores = scores[0] + np.append(0.0, np.cumsum(np.maximum(np.diff(scores), 1e-9)))

@@ -19,8 +19,8 @@ from bhsplines.regression.robust.pilot import (
     expansion,
 )
 from bhsplines.runtime.backend import Backend
-from bhsplines.samplers.blocks.proposal import Proposal
-from bhsplines.samplers.blocks.schedule import sample_block
+from bhsplines.samplers.blocks import schedule
+from bhsplines.samplers.blocks.proposal import Pool, Proposal
 from bhsplines.samplers.blocks.tails import LogSigma
 from bhsplines.samplers.convergence import Attempt
 from bhsplines.samplers.schedule import Sampled
@@ -48,15 +48,16 @@ class SigmaBlock:
         """Raises `MixesPoorly` if moves with gradients would converge sooner."""
         likelihood = SquaresBlock.of(self._columns.matrix, self._count, self._square, self.proposal.centre)
         monitor = functools.partial(joint.monitor, self.problem)
-        return sample_block(
+        return schedule.sample_block(
             self.proposal,
             likelihood,
             monitor,
             settings,
             seed,
             backend,
-            expand=self._refitted,
+            remedy=self._refitted,
             attempts=attempts,
+            poor=schedule.POOR,
         )
 
     def _about(self, eta: np.ndarray, precision: np.ndarray) -> Proposal:
@@ -73,7 +74,8 @@ class SigmaBlock:
         quadratic, prior = expansion(matrix, self._count, ratio, eta), self.problem.linear_prior
         return Proposal.of(self._columns, quadratic, prior, self._log_scale, sigma, self._threads)
 
-    def _refitted(self, theta: np.ndarray, weights: np.ndarray) -> Proposal:
+    def _refitted(self, proposal: Proposal, pool: Pool, weights: np.ndarray) -> Proposal:
+        theta = proposal.theta(pool)
         chosen = np.argsort(weights)[-VARIANCE_DRAWS:]
         chosen = chosen[weights[chosen] > 1e-6]  # the others may be wild enough to overflow
         weights = weights[chosen] / weights[chosen].sum()

@@ -99,15 +99,6 @@ def settle(problem: Problem) -> tuple[Blocks, Pilot]:
         problem = dataclasses.replace(problem, smooths=smooths)
 
 
-def with_mean_searched(problem: Problem) -> Problem:
-    """With caps and scales for a joint fit's mean, whose own pilot finds only the nearest mode."""
-    if not problem.mean_terms:
-        return problem
-    blocks, pilot = settle(problem)
-    smooths = blocks.of_mean.smooths + problem.smooths[problem.mean_terms :]
-    return dataclasses.replace(problem, smooths=smooths, mean_log_scale=tuple(pilot.mean.log_scale))
-
-
 def _sample_sigma(
     blocks: Blocks, pilot: Pilot, settings: Sampling, seed: np.random.SeedSequence, backend: Backend
 ) -> tuple[Blocks, Pilot, Problem, Sampled]:

@@ -43,6 +43,7 @@ class BlockChains:
     ) -> None:
         self.proposal, self.backend, self._seed = proposal, backend, seed
         self.likelihood = likelihood and likelihood._replace(density=backend.put(likelihood.density))
+        self.work = proposal.work + (likelihood.work if likelihood else 0)
         self.tries = 1  # proposals for each draw
         self._states: Pool | None = None  # one for each chain
         self._log_weights = np.full(count, NEVER)
@@ -66,9 +67,8 @@ class BlockChains:
 
     def _propose(self, count: int) -> tuple[Pool, np.ndarray]:
         """New proposals and their log-weights. How they are split up does not depend on the cores."""
-        work = self.proposal.work + (self.likelihood.work if self.likelihood else 0)
-        ways = 2 if work > THREAD_WORK else 1
-        calls = ways * math.ceil(count / ways / np.clip(CALL_WORK / work, PART, POOL))
+        ways = 2 if self.work > THREAD_WORK else 1
+        calls = ways * math.ceil(count / ways / np.clip(CALL_WORK / self.work, PART, POOL))
         sizes = _even_parts(count, min(calls, count))
         seeds = self._seed.spawn(len(sizes))
 

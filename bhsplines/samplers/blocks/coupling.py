@@ -116,13 +116,18 @@ class Normal:
         values = z * self._sd
         if self._coupled is not None:
             first, rest, edge, factor = self._coupled
-            x, size = z[:, rest], len(rest)
-            for i in reversed(range(size)):
-                x[:, i] -= np.vecdot(factor[:, i + 1 : size, i], x[:, i + 1 :])
-                x[:, i] /= factor[:, i, i]
+            x, size = solve_transposed(factor, z[:, rest]), len(rest)
             values[:, rest] = x
             values[:, first] = (z[:, first] - (x[:, None] @ edge[:, :size])[:, 0]) * self._sd[:, first]
         return values
+
+
+def solve_transposed(factor: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Solve L' result = x (proposal, size) in place, for the leading blocks L of lower triangular factors."""
+    for i in reversed(range(size := x.shape[1])):
+        x[:, i] -= np.vecdot(factor[:, i + 1 : size, i], x[:, i + 1 :])
+        x[:, i] /= factor[:, i, i]
+    return x
 
 
 def _counts(spectra: list[Spectrum], tables: list[Table], gram: np.ndarray) -> dict[int, int]:

@@ -16,6 +16,7 @@ from bhsplines.runtime.threads import in_threads
 from bhsplines.samplers.blocks.box import draw_in_box
 from bhsplines.samplers.blocks.columns import Layout, Quadratic
 from bhsplines.samplers.blocks.coupling import Coupling, Normal
+from bhsplines.samplers.blocks.given_sigma import GivenSigma
 from bhsplines.samplers.blocks.ridge import Ridge, inverse_root, learn_scales
 from bhsplines.samplers.blocks.tables import Spectrum, Table, others_integrated_out
 from bhsplines.samplers.blocks.tails import Anchors, Categories, LogSigma, stretch
@@ -49,6 +50,7 @@ class Proposal:
     linear_slopes: np.ndarray  # (the terms' theta, linear)
     anchors: Anchors | None  # None where the block's likelihood is the quadratic itself
     categories: dict[int, Categories]
+    given_sigma: GivenSigma | None = None
 
     @classmethod
     def of(
@@ -104,7 +106,11 @@ class Proposal:
     def work(self) -> float:
         """Roughly the multiply-adds of one proposal."""
         p = self.layout.linear_size
-        return TERM_WORK * (self.size - p) + (self.coupling.work if self.coupling else 0) + (p + 1) * (p + 30)
+        return (
+            TERM_WORK * (self.size - p)
+            + sum(part.work for part in (self.coupling, self.given_sigma) if part)
+            + (p + 1) * (p + 30)
+        )
 
     def corrected(self, pool: Pool, weights: np.ndarray) -> "Proposal":
         """With its tables moved towards these proposals, whose importance weights sum to one."""
@@ -121,7 +127,12 @@ class Proposal:
             log_ratio[part] += of_values
         theta = self.theta(pool := Pool(values, level, log_scale))
         z, mean = values[:, :p], self.linear_mean + theta[:, p:] @ self.linear_slopes
-        if prior.box is None:
+        if self.given_sigma:  # the root is upper triangular, so the leading z move only the mean
+            k = self.given_sigma.size
+            theta[:, :p] = mean + z[:, k:] @ self.linear_root[:, k:].T
+            log_ratio += self.given_sigma.redraw(theta, z[:, :k])
+            linear = theta[:, :p]
+        elif prior.box is None:
             linear = mean + z @ self.linear_root.T
         else:  # z only stood in for these coefficients, with a normal law of its own
             linear, log_q = draw_in_box(rng, prior.box, mean, self.linear_root, self.centre[:p])

@@ -18,13 +18,13 @@ from bhsplines.samplers.settings import Sampling
 TRIAL = 512  # proposals of all chains, or twice as many once a refit is needed
 GOOD = 0.5  # an importance ESS per proposal at which a refit costs more than it saves
 POOR = 0.01  # and one at which moves with gradients are quicker
-OFF_CENTRE = 0.1  # and one at which the expansion itself is refitted, which takes longer than the tables
+NEEDS_REMEDY = 0.3  # an acceptance rate at which more than the tables is worth changing
 REFITS = 3
 PATIENCE = 8  # times the first draws; one long stay of a chain is sooner outweighed than started anew
 STAYING = 0.12  # the chance that a draw repeats the last, which gives an ESS of about 3/4 of the draws
 MOST_TRIES = 32
 
-Expand = Callable[[np.ndarray, np.ndarray], Proposal]
+Remedy = Callable[[Proposal, Pool, np.ndarray], Proposal]
 
 
 class _Trial(NamedTuple):
@@ -52,6 +52,15 @@ class _Trial(NamedTuple):
         """
         return self.acceptance**1.5
 
+    @property
+    def speed(self) -> float:
+        """A proposal that fails is worth nothing, however cheap it is."""
+        return (
+            (self.moving + 1e-9)
+            / self.chains.work
+            * (1 if self.moving > 10 * POOR else self.moving / (10 * POOR) + 1e-9)
+        )
+
 
 def sample_block(
     proposal: Proposal,
@@ -61,22 +70,23 @@ def sample_block(
     seed: np.random.SeedSequence,
     backend: Backend,
     *,
-    expand: Expand | None = None,
+    remedy: Remedy | None = None,
     first: int | None = None,
     attempts: list[Attempt],
+    poor: float = 0.0,
 ) -> Sampled:
     """Sample a block, and add what was tried to `attempts`.
 
-    `expand(theta, weights)` makes a new proposal about weighted draws. Where it is given, the likelihood
-    is not quadratic and another kernel stands by, for which `MixesPoorly` is raised.
+    `remedy` makes a better but costlier proposal, from weighted draws. If the chains forget their state at a
+    rate under `poor`, `MixesPoorly` is raised for another kernel to take over.
     """
     if backend.precision == "float32" and likelihood is not None:
         backend = _in_float32_if_precise(proposal, likelihood, backend, attempts)
     if likelihood is None:
         chains, kernel = BlockChains(proposal, None, settings.chains, seed, backend), EXACT
     else:
-        best = _refit(proposal, likelihood, settings.chains, seed, backend, expand, attempts)
-        if expand and best.moving < POOR:
+        best = _refit(proposal, likelihood, settings.chains, seed, backend, remedy, attempts)
+        if best.moving < poor:
             attempts.append(Attempt(INDEPENDENT, best.acceptance, outcome="too few proposals were accepted"))
             raise MixesPoorly
         moving = np.clip(best.moving, 1e-3, 1 - STAYING)
@@ -94,7 +104,7 @@ def sample_block(
             backend,
             PATIENCE * settings.draw_range(proposal.size)[0],
         )
-        return sampled.until_converged(proposal.size, POOR if expand and not settings.draws else 0.0, first)
+        return sampled.until_converged(proposal.size, 0.0 if settings.draws else poor, first)
 
 
 def _refit(
@@ -103,36 +113,31 @@ def _refit(
     count: int,
     seed: np.random.SeedSequence,
     backend: Backend,
-    expand: Expand | None,
+    remedy: Remedy | None,
     attempts: list[Attempt],
 ) -> _Trial:
     """The best of a few proposals, each fitted to the last one's weighted draws, with its chains warm."""
-    trials: list[_Trial] = []
+    best = None
     for done, own in enumerate(seed.spawn(REFITS + 1)):
         chains = BlockChains(proposal, likelihood, count, own, backend)
         pool, log_weights = chains.trial(max(TRIAL * min(done + 1, 2) // count, 16))
-        with np.errstate(invalid="ignore"):
-            trials.append(last := _Trial(chains, pool, normalised(log_weights)))
-        is_off_centre = expand is not None and last.efficiency < OFF_CENTRE and not done
+        last = _Trial(chains, pool, normalised(log_weights))
+        gain = np.inf if best is None else last.speed / best.speed
+        # Acceptance rates are noisy, and each refit has learnt from more draws, so the last is preferred.
+        best = last if best is None or gain > 0.75 else best
+        needs_remedy = remedy is not None and last.acceptance < NEEDS_REMEDY and not done
         # One term's table is as good as the expansion; only other terms make it approximate.
-        can_gain = is_off_centre or (len(proposal.tables) > 1 and 0 < last.efficiency < GOOD)
-        has_stalled = done and last.acceptance < 1.05 * trials[-2].acceptance and last.acceptance > 0.35
-        if not can_gain or has_stalled or done == REFITS or not last.efficiency:
+        can_gain = needs_remedy or (len(proposal.tables) > 1 and best.efficiency < GOOD)
+        has_stalled = best is last and gain < 1.08 and last.acceptance > NEEDS_REMEDY
+        if not can_gain or has_stalled or done == REFITS:
             break
         attempts.append(Attempt(INDEPENDENT, last.acceptance, outcome="the proposal was refitted"))
         weights = np.minimum(last.weights, len(log_weights) ** -0.5)  # truncated as in Ionides (2008)
         weights /= weights.sum()
-        proposal = (
-            expand(proposal.theta(pool), weights)
-            if expand and is_off_centre
-            else proposal.corrected(pool, weights)
-        )
-    # A trial that met a large weight looks poor, but its refit has learnt from it.
-    return (
-        last
-        if last.acceptance > 0.8 * max(t.acceptance for t in trials)
-        else max(trials, key=lambda t: t.acceptance)
-    )
+        proposal = remedy(proposal, pool, weights) if remedy and needs_remedy else best.chains.proposal
+        proposal = proposal.corrected(pool, weights)
+    assert best is not None
+    return best
 
 
 def _in_float32_if_precise(
