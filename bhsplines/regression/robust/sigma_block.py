@@ -21,7 +21,7 @@ from bhsplines.regression.robust.pilot import (
 from bhsplines.runtime.backend import Backend
 from bhsplines.samplers.blocks import schedule
 from bhsplines.samplers.blocks.proposal import Pool, Proposal
-from bhsplines.samplers.blocks.tails import LogSigma
+from bhsplines.samplers.blocks.tails import FEW_ANCHORS, MANY_ANCHORS, LogSigma
 from bhsplines.samplers.convergence import Attempt
 from bhsplines.samplers.schedule import Sampled
 from bhsplines.samplers.settings import Sampling
@@ -40,7 +40,7 @@ class SigmaBlock:
         self.problem, self._columns, self._log_scale = blocks.of_sigma, blocks.sigma.columns, pilot.log_scale
         self._count, self._square, eta, spread = at_points(blocks.sigma, pilot.squares, pilot.sigma)
         self._spread = spread
-        self.proposal = self._about(eta, np.exp(2 * (spread - eta)))
+        self.proposal = self._about(eta, np.exp(2 * (spread - eta)), FEW_ANCHORS)
 
     def sample(
         self, settings: Sampling, seed: np.random.SeedSequence, backend: Backend, attempts: list[Attempt]
@@ -60,7 +60,7 @@ class SigmaBlock:
             poor=schedule.POOR,
         )
 
-    def _about(self, eta: np.ndarray, precision: np.ndarray) -> Proposal:
+    def _about(self, eta: np.ndarray, precision: np.ndarray, anchors: int) -> Proposal:
         """The proposal for these posterior means of log sigma and of 1 / sigma^2 at the points."""
         matrix, ratio = self._columns.matrix, self._square * precision
         sigma = LogSigma(
@@ -70,6 +70,7 @@ class SigmaBlock:
             self._spread,
             2 * ratio,
             assumed_curvature(self._count, ratio),
+            anchors,
         )
         quadratic, prior = expansion(matrix, self._count, ratio, eta), self.problem.linear_prior
         return Proposal.of(self._columns, quadratic, prior, self._log_scale, sigma, self._threads)
@@ -83,7 +84,8 @@ class SigmaBlock:
             (eta @ weights, np.exp(-2 * eta) @ weights)
             for _, eta in self._columns.matrix.products(theta[chosen].T)
         ]
-        return self._about(*map(np.concatenate, zip(*moments, strict=True)))
+        eta, precision = map(np.concatenate, zip(*moments, strict=True))
+        return self._about(eta, precision, MANY_ANCHORS)
 
 
 def sample_with_moves(

@@ -24,7 +24,7 @@ from bhsplines.samplers.reversible_jump import JumpProposal, draw_global, global
 from bhsplines.samplers.whitened import PROBES, Draw
 
 DEFENSIVE = 0.05  # of one term's levels and scales. Many terms have less each, as their losses multiply
-TERM_WORK = 300  # what drawing one of a term's parameters costs, in multiply-adds
+TERM_WORK, ANCHOR_WORK = 300, 20  # what they cost for each parameter, in a likelihood's multiply-adds
 
 
 class Pool(NamedTuple):
@@ -105,12 +105,9 @@ class Proposal:
     @property
     def work(self) -> float:
         """Roughly the multiply-adds of one proposal."""
-        p = self.layout.linear_size
-        return (
-            TERM_WORK * (self.size - p)
-            + sum(part.work for part in (self.coupling, self.given_sigma) if part)
-            + (p + 1) * (p + 30)
-        )
+        p, anchors = self.layout.linear_size, len(self.anchors.rows) if self.anchors else 0
+        of_parts = sum(part.work for part in (self.coupling, self.given_sigma) if part)
+        return TERM_WORK * (self.size - p) + ANCHOR_WORK * anchors * self.size + of_parts + (p + 1) * (p + 30)
 
     def corrected(self, pool: Pool, weights: np.ndarray) -> "Proposal":
         """With its tables moved towards these proposals, whose importance weights sum to one."""

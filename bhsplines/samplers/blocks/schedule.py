@@ -104,7 +104,9 @@ def sample_block(
             backend,
             PATIENCE * settings.draw_range(proposal.size)[0],
         )
-        return sampled.until_converged(proposal.size, 0.0 if settings.draws else poor, first)
+        # With several terms, no other kernel would outrun jumps that passed their trial.
+        may_give_up = not settings.draws and len(proposal.tables) < 2
+        return sampled.until_converged(proposal.size, poor * may_give_up, first)
 
 
 def _refit(

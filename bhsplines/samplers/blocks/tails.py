@@ -17,9 +17,10 @@ from bhsplines.samplers.blocks.tables import Spectrum
 STRETCHED = 0.1  # the defensive share of the proposals
 MOST_SKEW = 0.8  # about that of the log sigma of four rows; past it, a cubic term is a poor guide
 LEAST_SKEW = 0.2  # with less, the weights stay near e^2 out to four sds
-CANDIDATES, MOST_ANCHORS = 32, 6
+FEW_ANCHORS, MANY_ANCHORS = 6, 32  # the few cut off the worst tails; the many cost as much as all the rest
+CANDIDATES = 8  # for each anchor
 NEWTON_STEPS = 3
-SAME_PLACE = 0.7  # a correlation between two points' log sigmas at which one anchor serves both
+SAME_PLACE = 0.6  # a correlation between two points' log sigmas at which one anchor serves both
 
 
 def stretch(rng: np.random.Generator, z: np.ndarray, chosen: np.ndarray) -> np.ndarray:
@@ -66,6 +67,7 @@ class LogSigma(NamedTuple):
     spread: np.ndarray  # eta's posterior variance
     curvature: np.ndarray  # the likelihood's, on average over that spread
     assumed: np.ndarray  # and the expansion's
+    anchors: int = FEW_ANCHORS  # at most
 
 
 class Anchors(NamedTuple):
@@ -85,7 +87,7 @@ class Anchors(NamedTuple):
     def of(cls, sigma: LogSigma, layout: Layout, root: np.ndarray) -> "Anchors":
         """`root` is that of a ridge fit."""
         own = sigma.curvature * sigma.spread**1.5
-        points = np.argpartition(own, -min(CANDIDATES, len(own)))[-CANDIDATES:]
+        points = np.argpartition(own, -(count := min(CANDIDATES * sigma.anchors, len(own))))[-count:]
         # A point that is skewed at all has a good part of that from its own rows.
         points = np.sort(points[2 * own[points] > LEAST_SKEW / 10])
         rows = sigma.matrix.take(points).to_dense()
@@ -96,7 +98,7 @@ class Anchors(NamedTuple):
             sums += np.array([sigma.curvature[part], sigma.assumed[part]]) @ (change * change * change)
         skew, chosen = 2 * sums[0], list[int]()
         for i in np.argsort(-skew)[: np.sum(skew > LEAST_SKEW)].tolist():
-            if len(chosen) < MOST_ANCHORS and np.all(moves[chosen] @ moves[i] < SAME_PLACE):
+            if len(chosen) < sigma.anchors and np.all(moves[chosen] @ moves[i] < SAME_PLACE):
                 chosen.append(i)
         at = points[chosen]
         return cls(rows[chosen], sigma.eta[at], sigma.spread[at], *(sums / sd**3)[:, chosen])
@@ -119,9 +121,9 @@ class Anchors(NamedTuple):
             mean = mean + (slope * spread).clip(-0.5, 0.5)
         sd, log_jacobian = np.sqrt(variance), np.log(spread / variance).sum(1) / 2
         shift, factor, skew = (mean - old) / sd, np.sqrt(spread) / sd, 2 * curvature * spread**1.5
-        for i, along in enumerate((slopes / sd[..., None]).swapaxes(0, 1)):
-            bent, log_slope = _bend(u := np.vecdot(along, z), skew[:, i])
-            z += along * (shift[:, i] + factor[:, i] * bent - u)[:, None]
+        for i, along in enumerate(slopes.swapaxes(0, 1)):
+            bent, log_slope = _bend(u := np.vecdot(along, z) / sd[:, i], skew[:, i])
+            z += along * ((shift[:, i] + factor[:, i] * bent - u) / sd[:, i])[:, None]
             log_jacobian += log_slope
         return log_jacobian
 
