@@ -70,41 +70,58 @@ class CommonBasis:
 
     def lift(self, levels: Levels, coefficients: np.ndarray) -> np.ndarray:
         """From the term's own padded coefficients at these levels, (own size, count), to (size, count)."""
-        return _along_axes(self._lifts(levels), coefficients)
+        return _along_axes(self._lifts(levels), self.unpadded(levels, coefficients))
+
+    def unpadded(self, levels: Levels, coefficients: np.ndarray) -> np.ndarray:
+        """The rows of (own size, count) that these levels use."""
+        sizes, count = [matrix.shape[1] for matrix in self._lifts(levels)], coefficients.shape[1]
+        return coefficients.reshape(*self.basis.shape, count)[*map(slice, sizes)].reshape(
+            math.prod(sizes), count
+        )
 
     def lower(self, levels: Levels, values: np.ndarray) -> np.ndarray:
-        """The transpose of `lift`."""
+        """The transpose of `lift`, without the padding."""
         return _along_axes([matrix.T for matrix in self._lifts(levels)], values)
 
     def lowered(
         self, gram: np.ndarray, score: np.ndarray
     ) -> Callable[[Levels], tuple[np.ndarray, np.ndarray]]:
-        """From levels to lift' gram lift and lift' score. Levels with the same first axes share work."""
-        d, size = len(self.shape), math.prod(self.basis.shape)
+        """From levels to `gram` and `score` lowered. Levels with the same first axes share work."""
+        d = len(self.shape)
 
-        @functools.lru_cache(maxsize=2 * d + 64 * (d == 1))
+        @functools.lru_cache(maxsize=4 * d + 64 * (d == 1))
         def partly(levels: Levels) -> tuple[np.ndarray, np.ndarray]:
             if not levels:
                 return gram.reshape(self.shape * 2), score.reshape(self.shape)
-            axis = len(levels) - 1
-            (square, line), matrix = (
-                partly(levels[:-1]),
-                _lift(self.basis, axis, self.levels[axis], levels[-1]),
-            )
+            axis, (square, line) = len(levels) - 1, partly(levels[:-1])
+            matrix = _lift(self.basis, axis, self.levels[axis], levels[-1])
             if d == 1:
                 return matrix.T @ square @ matrix, line @ matrix
             for side in (axis, d + axis):
                 square = np.moveaxis(np.tensordot(matrix, square, (0, side)), 0, side)
             return square, np.moveaxis(np.tensordot(matrix, line, (0, axis)), 0, axis)
 
-        return lambda levels: (partly(levels)[0].reshape(size, size), partly(levels)[1].ravel())
+        def flat(levels: Levels) -> tuple[np.ndarray, np.ndarray]:
+            square, line = partly(levels)
+            return square.reshape(line.size, line.size), line.ravel()
+
+        return flat
 
     def _lifts(self, levels: Levels) -> list[np.ndarray]:
-        return [_lift(self.basis, axis, self.levels[axis], level) for axis, level in enumerate(levels)]
+        if (found := self._known_lifts.get(levels)) is None:
+            found = [_lift(self.basis, axis, self.levels[axis], level) for axis, level in enumerate(levels)]
+            self._known_lifts[levels] = found
+        return found
+
+    @functools.cached_property
+    def _known_lifts(self) -> dict[Levels, list[np.ndarray]]:
+        return {}
 
 
 def _along_axes(matrices: list[np.ndarray], columns: np.ndarray) -> np.ndarray:
     """The Kronecker product of `matrices`, times `columns`."""
+    if len(matrices) == 1:
+        return matrices[0] @ columns
     done, count = 1, columns.shape[1]
     for matrix in matrices:
         columns, done = matrix @ columns.reshape(done, matrix.shape[1], -1), done * len(matrix)
@@ -136,9 +153,8 @@ def _interpolation(levels: Levels, order: int) -> tuple[np.ndarray, np.ndarray]:
 
 @functools.lru_cache(maxsize=1024)
 def _lift(basis: Basis, axis: int, levels: Levels, level: int) -> np.ndarray:
-    size = basis.shape[axis]
     if not isinstance(basis, SplineBasis):
-        return np.diag(1.0 * (np.arange(size) < level))
+        return np.eye(basis.shape[axis], level)
     nodes, inverse = _interpolation(levels, basis.order)
-    matrix = inverse @ bspline_basis(nodes, level, order=basis.order, clamped=basis.clamped, size=size)
+    matrix = inverse @ bspline_basis(nodes, level, order=basis.order, clamped=basis.clamped)
     return matrix * (np.abs(matrix) > 1e-14)  # smaller entries would make slow subnormal products

@@ -14,7 +14,8 @@ from scipy.special import ndtri
 from bhsplines.runtime.arrays import Array, namespace
 from bhsplines.runtime.threads import in_threads
 
-CACHED_VALUES = 16_000  # NumPy is twice as fast on pieces of about this size
+CACHED_VALUES = 50_000  # NumPy is quickest on pieces of about this size
+FIRST_LAGS = 32  # within which the sum of autocorrelations usually ends
 
 
 def diagnose(draws: Array, threads: int = 1) -> tuple[Array, Array]:
@@ -82,16 +83,29 @@ def _normal_scores(values: Array) -> tuple[Array, Array]:
     xp, (quantities, size) = namespace(values), values.shape
     order = xp.argsort(values, axis=1) + size * xp.arange(quantities)[:, None]
     ordered = values.ravel()[order]
+    if xp is np:
+        unsorted = np.empty(values.size)
+        unsorted[order] = _scores_of_sorted(ordered)
+        return unsorted.reshape(values.shape), ordered
     is_edge = xp.pad(ordered[:, 1:] != ordered[:, :-1], ((0, 0), (1, 1)), constant_values=True)
     position = xp.arange(size, dtype=xp.int32)[None]
     before = _running_max(is_edge[:, :-1] * position)  # how many values lie below each tie
     after = _running_max(is_edge[:, :0:-1] * position)[:, ::-1]
     scores = xp.take(xp.asarray(_scores_of_ranks(size)), before + (size - 1) - after)
-    if xp is not np:
-        return xp.zeros(values.size).at[order].set(scores, unique_indices=True).reshape(values.shape), ordered
-    unsorted = np.empty(values.size)
-    unsorted[order] = scores
-    return unsorted.reshape(values.shape), ordered
+    return xp.zeros(values.size).at[order].set(scores, unique_indices=True).reshape(values.shape), ordered
+
+
+def _scores_of_sorted(ordered: np.ndarray) -> np.ndarray:
+    """As in `_normal_scores`, by way of the ties' starts, which arrays of fixed shapes cannot hold."""
+    size, is_first = ordered.shape[1], np.ones(ordered.shape, bool)
+    np.not_equal(ordered[:, 1:], ordered[:, :-1], out=is_first[:, 1:])
+    if is_first.all():
+        return _scores_of_ranks(size)[::2]
+    starts = np.flatnonzero(is_first)
+    counts = np.diff(starts, append=ordered.size)
+    return np.repeat(
+        _scores_of_ranks(size)[2 * (starts - starts // size * size) + counts - 1], counts
+    ).reshape(ordered.shape)
 
 
 def _r_hat(x: Array) -> Array:
@@ -99,16 +113,17 @@ def _r_hat(x: Array) -> Array:
     return ((length - 1) / length + x.mean(2).var(1, ddof=1) / x.var(2, ddof=1).mean(1)) ** 0.5
 
 
-def _ess(x: Array) -> Array:
+def _ess(x: Array, lags: int = FIRST_LAGS) -> Array:
     """Geyer's initial monotone sequence, on autocorrelations pooled over the chains."""
     xp, (_, chains, length) = namespace(x), x.shape
-    means, size = x.mean(2), scipy.fft.next_fast_len(2 * length, real=True)
+    lags = min(lags, length) if xp is np else length
+    means, size = x.mean(2), scipy.fft.next_fast_len(length + lags, real=True)
     fft = scipy.fft if xp is np else xp.fft
     spectrum = fft.rfft(x - means[:, :, None], size)
-    autocovariance = fft.irfft((spectrum.real**2 + spectrum.imag**2).mean(1), size)[:, :length] / length
+    autocovariance = fft.irfft((spectrum.real**2 + spectrum.imag**2).mean(1), size)[:, :lags] / length
     within = autocovariance[:, :1] * length / (length - 1)
     rho = 1 - (within - autocovariance) / (autocovariance[:, :1] + means.var(1, ddof=1)[:, None])
-    count = max((length - 1) // 2, 1)
+    count = max((lags - 1) // 2, 1)
     pair = xp.arange(count)[None]
     even = xp.where(pair == 0, 1.0, rho[:, : 2 * count : 2])
     pairs = even + rho[:, 1 : 2 * count : 2]
@@ -116,4 +131,7 @@ def _ess(x: Array) -> Array:
     last = xp.where(pairs <= 0, pair, count - 1).min(1, keepdims=True)
     body = xp.where(pair < last, -_running_max(-pairs), 0).sum(1)
     extra = xp.where((pair == last) & ((pairs >= 0) | (even > 0)), even, 0).sum(1)
-    return chains * length / xp.maximum(2 * body - 1 + extra, 1 / np.log10(chains * length))
+    ess = chains * length / xp.maximum(2 * body - 1 + extra, 1 / np.log10(chains * length))
+    if lags < length and (goes_on := np.all(pairs > 0, axis=1)).any():
+        ess[goes_on] = _ess(x[goes_on], length)
+    return ess

@@ -62,7 +62,7 @@ class Coupling:
 class Normal:
     """Each proposal's Gaussian, given its levels and scales, as a linear map of z ~ N(`centre`, I).
 
-    `precision` and `pull` (proposal, direction) are each direction's own, with the terms at `places`.
+    `precision` and `pull` (proposal, direction) are each direction's own, and begin with the coupled ones.
     `slopes` (proposal, function, direction) are those of some linear functions, and become theirs in z.
     """
 
@@ -73,30 +73,27 @@ class Normal:
         slopes: np.ndarray,
         level: np.ndarray,
         coupling: Coupling | None,
-        places: list[slice],
     ) -> None:
         self._sd, self._coupled = 1 / np.sqrt(precision), None
-        self.centre = pull * self._sd
-        self.slopes, self.log_jacobian = slopes * self._sd[:, None], np.log(self._sd) @ np.ones(pull.shape[1])
+        self.centre, self.slopes = pull * self._sd, slopes * self._sd[:, None, : slopes.shape[2]]
+        self.log_jacobian = np.log(self._sd) @ np.ones(pull.shape[1])
         if coupling is None:
             return
-        first, *others = (places[i].start + np.arange(count) for i, count in coupling.counts.items())
-        rest = np.concatenate(others)
-        size, sd = len(rest), self._sd[:, first]
+        (leader, *terms), (count, *counts) = coupling.counts, coupling.counts.values()
+        size, at = sum(counts), dict(zip(terms, spans(counts), strict=True))
+        first, rest = slice(count), slice(count, count + size)
+        slot = {i: slots[level[:, i]] for i, slots in coupling.slots.items()}
         # The first term's own block is diagonal, so it is eliminated without a factorisation. The pull and
         # the slopes stand as last rows, so that the elimination and the factorisation also solve with them.
-        edge = np.empty((len(pull), size + 1 + slopes.shape[1], len(first)))
-        edge[:, size], edge[:, size + 1 :], pull = pull[:, first], slopes[..., first], pull[:, rest]
-        leader, *terms = coupling.counts
-        slot = {i: slots[level[:, i]] for i, slots in coupling.slots.items()}
-        at = dict(zip(terms, spans(list(map(len, others))), strict=True))
+        edge = np.empty((len(pull), size + 1 + slopes.shape[1], count))
+        edge[:, size], edge[:, size + 1 :], pull = pull[:, first], slopes[..., first], pull[:, rest].copy()
         for k, own in at.items():
             block = coupling.cross[leader, k][slot[k], slot[leader]]
             edge[:, own] = block[:, :-1, :-1]
             edge[:, size] -= block[:, -1, :-1]
             pull[:, own] -= block[:, :-1, -1]
-        edge *= sd[:, None]
-        matrix = -edge @ edge.mT
+        edge *= self._sd[:, None, first]
+        matrix = edge @ np.negative(edge.mT, order="C")
         for j, k in itertools.combinations(at, 2):
             block = coupling.cross[j, k][slot[k], slot[j]]
             matrix[:, at[k], at[j]] += block[:, :-1, :-1]
@@ -108,7 +105,10 @@ class Normal:
         diagonal[:, :size] += precision[:, rest] * (1 + 1e-9)
         diagonal[:, size:] = 1e300
         factor = np.linalg.cholesky(matrix)
-        self.slopes[..., rest], self._coupled = factor[:, size + 1 :, :size], (first, rest, edge, factor)
+        self.slopes[..., rest], self._coupled = (
+            factor[:, size + 1 :, :size],
+            (first, rest, edge[:, :size], factor),
+        )
         self.centre[:, first], self.centre[:, rest] = edge[:, size], factor[:, size, :size]
         self.log_jacobian -= np.log(np.einsum("ijj->ij", factor)[:, :size] * self._sd[:, rest]).sum(1)
 
@@ -116,9 +116,8 @@ class Normal:
         values = z * self._sd
         if self._coupled is not None:
             first, rest, edge, factor = self._coupled
-            x, size = solve_transposed(factor, z[:, rest]), len(rest)
-            values[:, rest] = x
-            values[:, first] = (z[:, first] - (x[:, None] @ edge[:, :size])[:, 0]) * self._sd[:, first]
+            values[:, rest] = x = solve_transposed(factor, z[:, rest].copy())
+            values[:, first] -= (x[:, None] @ edge)[:, 0] * self._sd[:, first]
         return values
 
 
@@ -134,8 +133,7 @@ def _counts(spectra: list[Spectrum], tables: list[Table], gram: np.ndarray) -> d
     """How many of each term's leading directions depend on the other terms, as judged at the finest level."""
     blocks = []
     for spectrum, table in zip(spectra, tables, strict=True):
-        ratio = spectrum.curvature[:, None] * np.exp(2 * table.log_scales)[:, None]
-        of_data, curvature = np.tensordot(table.probabilities, ratio / (1 + ratio)), spectrum.curvature[-1]
+        of_data, curvature = spectrum.data_shares(table), spectrum.curvature[-1]
         sd = np.sqrt(of_data / np.where(curvature > 0, curvature, np.inf))
         blocks.append(spectrum.lift(len(spectrum.directions) - 1, np.diag(sd)).T)
     directions = BlockDiagonal(tuple(blocks))

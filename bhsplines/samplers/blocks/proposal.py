@@ -12,7 +12,7 @@ import numpy as np
 from bhsplines.bases.design_matrix import spans
 from bhsplines.likelihoods import Coefficients
 from bhsplines.priors import LinearPrior
-from bhsplines.runtime.threads import in_threads
+from bhsplines.runtime.threads import cores, in_threads
 from bhsplines.samplers.blocks.box import draw_in_box
 from bhsplines.samplers.blocks.columns import Layout, Quadratic
 from bhsplines.samplers.blocks.coupling import Coupling, Normal
@@ -24,7 +24,8 @@ from bhsplines.samplers.reversible_jump import JumpProposal, draw_global, global
 from bhsplines.samplers.whitened import PROBES, Draw
 
 DEFENSIVE = 0.05  # of one term's levels and scales. Many terms have less each, as their losses multiply
-TERM_WORK, ANCHOR_WORK = 300, 20  # what they cost for each parameter, in a likelihood's multiply-adds
+INFORMED = 0.01  # the data's share in the precision of a direction, on average
+TERM_WORK, ANCHOR_WORK = 300, 8  # what they cost for each parameter, in a likelihood's multiply-adds
 
 
 class Pool(NamedTuple):
@@ -170,13 +171,19 @@ class Proposal:
         return [t.proposal(0.0 if is_exact else DEFENSIVE / math.sqrt(len(self.tables))) for t in self.tables]
 
     @cached_property
-    def _anchor_slopes(self) -> tuple[np.ndarray, list[np.ndarray]]:
-        """Of log sigma at the anchors: in the linear part's z, and in each term's directions by level."""
-        p = self.layout.linear_size
+    def _order(self) -> "_Order":
+        p, counts = self.layout.linear_size, dict(self.coupling.counts if self.coupling else {})
         rows = np.zeros((0, self.layout.size)) if self.anchors is None else self.anchors.rows.copy()
+        for i, (spectrum, table) in enumerate(zip(self.spectra, self.tables, strict=True)):
+            if i not in counts and self.anchors is not None:
+                counts[i] = int(np.sum(spectrum.data_shares(table) > INFORMED))
+        leading = [*(self._places[i].start + np.arange(count) for i, count in counts.items()), np.arange(p)]
+        order = np.concatenate([*leading, np.setdiff1d(np.arange(self.size), np.concatenate(leading))])
         rows[:, p:] += rows[:, :p] @ self.linear_slopes.T
-        of_terms = [s.slopes(rows[:, own]) for s, own in zip(self.spectra, self.layout.spans, strict=True)]
-        return rows[:, :p] @ self.linear_root, of_terms
+        slopes = {i: self.spectra[i].slopes(rows[:, self.layout.spans[i]], n) for i, n in counts.items()}
+        return _Order(
+            order, np.argsort(order), sum(map(len, leading)), slopes, rows[:, :p] @ self.linear_root
+        )
 
     def _levels(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, ...]:
         """Levels and log-scales (proposal, term), and the log of their prior over their proposal."""
@@ -191,41 +198,56 @@ class Proposal:
         self, rng: np.random.Generator, level: np.ndarray, log_scale: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Values whose linear part is still z, and the log of the terms' prior over their density."""
-        shape, p, (of_linear, of_terms) = (
-            (len(level), self.size),
+        count, p, (order, inverse, leading, of_terms, of_linear) = (
+            len(level),
             self.layout.linear_size,
-            self._anchor_slopes,
+            self._order,
         )
-        prior, precision, pull = np.empty(shape), np.empty(shape), np.empty(shape)
-        slopes = np.empty((len(level), len(of_linear), self.size))
-        prior[:, :p], precision[:, :p], pull[:, :p], slopes[..., :p] = 0.0, 1.0, 0.0, of_linear
-        for spectrum, own, rows, scale, at in zip(
-            self.spectra, self._places, level.T, log_scale.T, of_terms, strict=True
-        ):
-            prior[:, own], slopes[..., own] = np.exp(-2 * scale)[:, None], at[rows]
-            precision[:, own], pull[:, own] = spectrum.curvature[rows], spectrum.pull[rows]
-        precision += prior
+        sizes = [p, *(own.stop - own.start for own in self._places)]
+        prior = np.column_stack([np.zeros(count), np.exp(-2 * log_scale)]).take(
+            np.repeat(range(len(sizes)), sizes)[order], 1
+        )
+        precision, pull = np.ones((count, self.size)), np.zeros((count, self.size))
+        for spectrum, own, rows in zip(self.spectra, self._places, level.T, strict=True):
+            precision[:, own], pull[:, own] = spectrum.curvature.take(rows, 0), spectrum.pull.take(rows, 0)
+        precision, pull = precision.take(order, 1) + prior, pull.take(order, 1)
+        slopes = [at.take(level[:, i], 0) for i, at in of_terms.items()]
+        slopes.append(np.broadcast_to(of_linear, (count, *of_linear.shape)))
+        normal = Normal(precision, pull, np.concatenate(slopes, axis=2), level, self.coupling)
 
-        z, log_ratio = rng.standard_normal(shape, np.float32).astype(float), np.zeros(len(level))
+        z, log_ratio = rng.standard_normal(prior.shape, np.float32).astype(float), normal.log_jacobian
         if self.anchors is not None:  # only the directions that the data inform can be off
-            log_ratio -= stretch(rng, z, precision > 1.25 * prior)
-        log_ratio += np.vecdot(z, z) / 2
-        for i, categories in self.categories.items():
-            log_ratio += categories.skew(z[:, self._places[i]], np.exp(-2 * log_scale[:, i]))
-        normal = Normal(precision, pull, slopes, level, self.coupling, self._places)
-        if self.anchors is not None and len(of_linear):
-            centres = (
-                np.vecdot(normal.slopes, normal.centre[:, None]) + self.anchors.rows[:, :p] @ self.linear_mean
+            log_ratio = log_ratio - stretch(
+                rng, z[:, :leading], precision[:, :leading] > 1.25 * prior[:, :leading]
             )
-            log_ratio += self.anchors.skew(z, normal.slopes, centres)
+        log_ratio = log_ratio + np.vecdot(z, z) / 2
+        for i, categories in self.categories.items():
+            log_ratio += categories.skew(
+                own := z.take(at := inverse[self._places[i]], 1), np.exp(-2 * log_scale[:, i])
+            )
+            z[:, at] = own
+        if self.anchors is not None and len(of_linear):
+            centres = np.vecdot(normal.slopes, normal.centre[:, None, :leading])
+            centres += self.anchors.rows[:, :p] @ self.linear_mean
+            log_ratio += self.anchors.skew(z[:, :leading], normal.slopes, centres)
         values = normal.place(normal.centre + z)
-        log_ratio += normal.log_jacobian - np.vecdot(values * prior, values) / 2
-        return values, log_ratio - log_scale @ [own.stop - own.start for own in self._places]
+        log_ratio -= np.vecdot(values * prior, values) / 2 + log_scale @ sizes[1:]
+        return values.take(inverse, 1), log_ratio
+
+
+class _Order(NamedTuple):
+    """The directions as they are drawn: the coupled ones, others that the data inform, and then the rest."""
+
+    order: np.ndarray
+    inverse: np.ndarray
+    leading: int  # how many come before the rest; the last of them are the linear part's
+    of_terms: dict[int, np.ndarray]  # log sigma's slopes at the anchors: (level, anchor, leading direction)
+    of_linear: np.ndarray
 
 
 def level_laws(layout: Layout, quadratic: Quadratic, log_scale: np.ndarray) -> list[np.ndarray]:
     """Each term's probabilities of its levels, without the rest of a proposal."""
-    return [table.probabilities.sum(1) for table in _marginals(layout, quadratic, log_scale, 1)[2]]
+    return [table.probabilities.sum(1) for table in _marginals(layout, quadratic, log_scale, cores())[2]]
 
 
 def _marginals(
@@ -235,7 +257,11 @@ def _marginals(
     ridge = learn_scales(layout, layout.in_parameters(quadratic), log_scale)[0]
 
     def one(i: int) -> tuple[Spectrum, Table]:
-        spectrum = Spectrum.of(layout.spaces[i], others_integrated_out(layout, quadratic, ridge, i))
+        spectrum = Spectrum.of(
+            layout.spaces[i],
+            others_integrated_out(layout, quadratic, ridge, i),
+            threads if len(layout.spaces) == 1 else 1,
+        )
         return spectrum, Table.of(spectrum)
 
     found = in_threads(one, range(len(layout.spaces)), threads)

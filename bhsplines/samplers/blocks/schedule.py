@@ -15,13 +15,14 @@ from bhsplines.samplers.convergence import Attempt
 from bhsplines.samplers.schedule import EXACT, INDEPENDENT, TOLERANCE, MixesPoorly, Monitor, Sampled, advance
 from bhsplines.samplers.settings import Sampling
 
-TRIAL = 512  # proposals of all chains, or twice as many once a refit is needed
+TRIAL = 256  # proposals of all chains; twice as many for several terms, and again once a refit is needed
 GOOD = 0.5  # an importance ESS per proposal at which a refit costs more than it saves
 POOR = 0.01  # and one at which moves with gradients are quicker
 NEEDS_REMEDY = 0.3  # an acceptance rate at which more than the tables is worth changing
 REFITS = 3
 PATIENCE = 8  # times the first draws; one long stay of a chain is sooner outweighed than started anew
-STAYING = 0.12  # the chance that a draw repeats the last, which gives an ESS of about 3/4 of the draws
+STAYING = 0.2  # the most chance that a draw repeats the last, at which the ESS is 2/3 of the draws
+FULL_ESS = 0.85  # of the draws; with less, the first draws are made up to it
 MOST_TRIES = 32
 
 Remedy = Callable[[Proposal, Pool, np.ndarray], Proposal]
@@ -92,6 +93,12 @@ def sample_block(
         moving = np.clip(best.moving, 1e-3, 1 - STAYING)
         chains, kernel = best.chains, INDEPENDENT
         chains.tries = min(math.ceil(math.log(STAYING) / math.log1p(-moving) - 1e-9), MOST_TRIES)
+        if not (first or settings.draws):
+            staying, (least, most) = (
+                min((1 - best.moving) ** chains.tries, STAYING),
+                settings.draw_range(proposal.size),
+            )
+            first = min(max(least, math.ceil(least * FULL_ESS * (1 + staying) / (1 - staying))), most)
     with settings.progress_bar() as bar:
         run = functools.partial(advance, chains, bar=bar, stage="sampling")
         attempt = Attempt(kernel, np.nan, proposals_per_draw=chains.tries)
@@ -122,12 +129,17 @@ def _refit(
     best = None
     for done, own in enumerate(seed.spawn(REFITS + 1)):
         chains = BlockChains(proposal, likelihood, count, own, backend)
-        pool, log_weights = chains.trial(max(TRIAL * min(done + 1, 2) // count, 16))
+        pool, log_weights = chains.trial(
+            max(TRIAL * (1 + (len(proposal.tables) > 1)) * min(done + 1, 2) // count, 16)
+        )
         last = _Trial(chains, pool, normalised(log_weights))
         gain = np.inf if best is None else last.speed / best.speed
         # Acceptance rates are noisy, and each refit has learnt from more draws, so the last is preferred.
         best = last if best is None or gain > 0.75 else best
-        needs_remedy = remedy is not None and last.acceptance < NEEDS_REMEDY and not done
+        # The remedy comes once, after the tables have had their turn.
+        needs_remedy = (
+            remedy is not None and last.acceptance < NEEDS_REMEDY and done == (len(proposal.tables) > 1)
+        )
         # One term's table is as good as the expansion; only other terms make it approximate.
         can_gain = needs_remedy or (len(proposal.tables) > 1 and best.efficiency < GOOD)
         has_stalled = best is last and gain < 1.08 and last.acceptance > NEEDS_REMEDY

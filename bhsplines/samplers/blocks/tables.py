@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bhsplines.bases import Basis
+from bhsplines.runtime.threads import in_threads
 from bhsplines.samplers.blocks.columns import Layout, Quadratic, Space
 from bhsplines.samplers.blocks.ridge import SCAN, Ridge, evidence_parts, normalised
 from bhsplines.samplers.reversible_jump import JumpProposal, term_proposal
@@ -14,6 +15,7 @@ from bhsplines.samplers.term_frames import SCALE_CELLS
 from bhsplines.samplers.whitened import probe_points
 
 LEFT_TO_TAILS = 2e-3  # of a log-scale's mass on each side, which the end cells cover
+THREAD_SIZE = 50  # parameters, from which a level takes long enough to share the levels among threads
 PRIOR_COUNT = 10.0  # proposals of average weight that a correction adds to each level and to each cell
 # Where a table is approximate, its evidence is flattened, so that its tails cover the target's: a little
 # in most proposals, more once it has needed correcting, and much in a defensive share of the proposals.
@@ -32,18 +34,24 @@ class Spectrum:
     _lifted: dict[int, np.ndarray] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, space: Space, quadratic: Quadratic) -> "Spectrum":
+    def of(cls, space: Space, quadratic: Quadratic, threads: int = 1) -> "Spectrum":
         """For a log-likelihood on the term's common basis."""
-        matrices, lowered, directions = space.term.matrices, space.common.lowered(*quadratic), []
+        matrices, lowered = space.term.matrices, space.common.lowered(*quadratic)
         curvature, pull = np.zeros((2, len(matrices), space.term.size))
         generic = np.cos(np.arange(space.term.size) ** 2)  # a direction that no symmetry singles out
-        for row, (levels, matrix) in enumerate(zip(space.levels, matrices, strict=True)):
-            gram, score = lowered(levels)
+
+        def at(row: int) -> np.ndarray:
+            (gram, score), matrix = (
+                lowered(space.levels[row]),
+                space.common.unpadded(space.levels[row], matrices[row]),
+            )
             values, vectors = np.linalg.eigh(matrix.T @ gram @ matrix)
             # Rounding decides an eigenvector's sign, and must not decide the draws.
-            vectors = vectors[:, ::-1] * np.copysign(1.0, generic[: len(vectors)] @ vectors)[::-1]
-            directions.append(vectors.T @ matrix.T)
-            curvature[row, : len(values)], pull[row, : len(values)] = values[::-1], directions[-1] @ score
+            vectors = (vectors * np.copysign(1.0, generic[: len(vectors)] @ vectors)).T[::-1].copy()
+            curvature[row, : len(values)], pull[row, : len(values)] = values[::-1], vectors @ (score @ matrix)
+            return vectors @ matrices[row].T
+
+        directions = in_threads(at, range(len(matrices)), threads if space.term.size > THREAD_SIZE else 1)
         is_seen = curvature > 1e-14 * curvature.max()  # the rest is rounding
         return cls(space, curvature * is_seen, pull * is_seen, directions)
 
@@ -61,14 +69,22 @@ class Spectrum:
             lifted = self._lifted[row] = common.lift(levels, directions.T).T
         return np.dot(v[:, : len(directions)], lifted)
 
-    def slopes(self, functions: np.ndarray) -> np.ndarray:
-        """Those of linear `functions` of the common basis: (level, function, direction)."""
-        slopes = np.zeros((len(self.directions), len(functions), self.space.term.size))
-        for row, directions in enumerate(self.directions if len(functions) else ()):
-            slopes[row, :, : len(directions)] = (
-                directions @ self.space.common.lower(self.space.levels[row], functions.T)
-            ).T
+    def slopes(self, functions: np.ndarray, count: int) -> np.ndarray:
+        """Of linear `functions` of the common basis, in the first directions: (level, function, count)."""
+        slopes, common = np.zeros((len(self.directions), len(functions), count)), self.space.common
+        for row, levels in enumerate(self.space.levels if slopes.size else ()):
+            directions = common.unpadded(levels, self.directions[row][:count].T)
+            slopes[row, :, : directions.shape[1]] = common.lower(levels, functions.T).T @ directions
         return slopes
+
+    def data_shares(self, table: "Table") -> np.ndarray:
+        """The posterior average of the data's share in each direction's precision."""
+        law, variance = (
+            table.probabilities.reshape(len(self.curvature), -1, 4).sum(2),
+            np.exp(2 * table.log_scales[2::4]),
+        )
+        ratio = self.curvature[:, None] * variance[:, None]
+        return np.tensordot(law, ratio / (1 + ratio))
 
 
 class Table(NamedTuple):
