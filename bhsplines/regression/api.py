@@ -17,6 +17,7 @@ from bhsplines.regression.problem import Problem
 from bhsplines.regression.robust import stages as robust
 from bhsplines.regression.smooths import PriorChoice
 from bhsplines.runtime.backend import Backend
+from bhsplines.runtime.memory import reuse_freed_memory
 from bhsplines.runtime.threads import one_blas_thread
 from bhsplines.samplers.schedule import warn_unless_converged
 from bhsplines.samplers.settings import Sampling
@@ -99,6 +100,7 @@ def regress(
     >>> fit.converged, round(float(fit.summary().loc["income", "mean"]), 1)
     (True, 0.6)
     """
+    reuse_freed_memory()
     settings = Sampling(chains, draws, target_ess, seed, progress)
     backend = Backend.default(device, precision)
     options = Options(sigma, prior, mean_prior, beta_prior, bounds, errors, weights, missing, wild)

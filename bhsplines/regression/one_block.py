@@ -61,7 +61,7 @@ def sample(
     while True:
         block = OneBlock.of(problem)
         moments = block.settled(moments)
-        proposal = block.proposal(moments, backend.threads)
+        proposal = block.proposal(moments)
         if (grown := problem.grown(proposal.level_probabilities)) is problem:
             likelihood, monitor = block.likelihood(proposal.centre), functools.partial(joint.monitor, problem)
             seed = np.random.SeedSequence(settings.seed)
@@ -124,7 +124,7 @@ class OneBlock:
                 break
         return moments
 
-    def proposal(self, moments: Moments, threads: int) -> Proposal:
+    def proposal(self, moments: Moments) -> Proposal:
         derivatives, problem, sigma = self._derivatives(moments), self.problem, self.sides[1]
         quadratic = _expansion(derivatives, moments, [side.matrix for side in self.sides], self.places)
         terms = range(problem.mean_terms, len(self.layout.spaces))
@@ -139,7 +139,6 @@ class OneBlock:
             problem.linear_prior,
             moments.log_scale,
             LogSigma(terms, matrix, *at_rows),
-            threads,
         )
 
         if proposal.anchors and (of_law := self.places[2]).size:

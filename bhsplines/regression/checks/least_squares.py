@@ -132,9 +132,9 @@ def _columns(fit: Estimate, fitted: Fitted) -> tuple[DesignMatrix, np.ndarray]:
 
 def disagreement(table: pd.DataFrame) -> str:
     """What to say of the coefficients on which least squares clearly disagrees; empty if there are none."""
-    flagged = table[table["disagrees"]]
-    if flagged.empty:
+    if not table["disagrees"].any():
         return ""
+    flagged = table[table["disagrees"]]
     shown = flagged.loc[flagged["z"].abs().nlargest(_SHOWN).index]
     pairs = [
         f"{name} ({row['least_squares']:.3g} against {row['mean']:.3g})" for name, row in shown.iterrows()

@@ -28,9 +28,7 @@ def sample_mean(
 ) -> Sampled:
     """At least `first` draws in each chain. `spread` is as in `sandwich`."""
     problem, quadratic = blocks.of_mean, sandwich(blocks, fit, spread)
-    proposal = Proposal.of(
-        blocks.mean, quadratic, problem.linear_prior, fit.log_scale, threads=backend.threads
-    )
+    proposal = Proposal.of(blocks.mean, quadratic, problem.linear_prior, fit.log_scale)
     likelihood = None if proposal.is_posterior else GaussianBlock.of(*quadratic, proposal.centre)
     monitor = functools.partial(joint.monitor, problem)
     return sample_block(proposal, likelihood, monitor, settings, seed, backend, first=first, attempts=[])

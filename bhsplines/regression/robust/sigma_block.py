@@ -35,8 +35,7 @@ MEAN_DRAWS, VARIANCE_DRAWS = 2048, 384
 class SigmaBlock:
     """For a log link and normal parameters; `sample_with_moves` serves every prior."""
 
-    def __init__(self, blocks: Blocks, pilot: Pilot, threads: int) -> None:
-        self._threads = threads
+    def __init__(self, blocks: Blocks, pilot: Pilot) -> None:
         self.problem, self._columns, self._log_scale = blocks.of_sigma, blocks.sigma.columns, pilot.log_scale
         self._count, self._square, eta, spread = at_points(blocks.sigma, pilot.squares, pilot.sigma)
         self._spread = spread
@@ -73,7 +72,7 @@ class SigmaBlock:
             anchors,
         )
         quadratic, prior = expansion(matrix, self._count, ratio, eta), self.problem.linear_prior
-        return Proposal.of(self._columns, quadratic, prior, self._log_scale, sigma, self._threads)
+        return Proposal.of(self._columns, quadratic, prior, self._log_scale, sigma)
 
     def _refitted(self, proposal: Proposal, pool: Pool, weights: np.ndarray) -> Proposal:
         theta = proposal.theta(pool)

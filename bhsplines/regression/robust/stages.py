@@ -108,7 +108,7 @@ def _sample_sigma(
     )
     with contextlib.suppress(MixesPoorly):
         while (problem := blocks.of_sigma).is_log_linear:
-            block = SigmaBlock(blocks, pilot, backend.threads)
+            block = SigmaBlock(blocks, pilot)
             if (grown := problem.grown(block.proposal.level_probabilities)) is problem:
                 sampled = block.sample(settings, seed, backend, attempts)
                 if (grown := problem.grown(joint.level_shares(problem, sampled.draws))) is problem:

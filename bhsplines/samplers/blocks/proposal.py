@@ -12,7 +12,6 @@ import numpy as np
 from bhsplines.bases.design_matrix import spans
 from bhsplines.likelihoods import Coefficients
 from bhsplines.priors import LinearPrior
-from bhsplines.runtime.threads import cores, in_threads
 from bhsplines.samplers.blocks.box import draw_in_box
 from bhsplines.samplers.blocks.columns import Layout, Quadratic
 from bhsplines.samplers.blocks.coupling import Coupling, Normal
@@ -61,11 +60,10 @@ class Proposal:
         prior: LinearPrior,
         log_scale: np.ndarray,
         sigma: LogSigma | None = None,
-        threads: int = 1,
     ) -> "Proposal":
         """Without `sigma`, the block's likelihood is the quadratic itself."""
         quadratic, p, spaces = likelihood.with_prior(prior), layout.linear_size, layout.spaces
-        ridge, spectra, tables = _marginals(layout, quadratic, log_scale, threads)
+        ridge, spectra, tables = _marginals(layout, quadratic, log_scale)
         centre = layout.top @ ridge.parameters
         root = inverse_root(quadratic.gram[:p, :p]) if spaces else ridge.root
         cross, score, coupling = root.T @ quadratic.gram[:p, p:], quadratic.score[:p] @ root, None
@@ -73,12 +71,10 @@ class Proposal:
             gram, pilot = quadratic.gram[p:, p:] - cross.T @ cross, centre[p:]
             slope = quadratic.score[p:] - score @ cross - gram @ pilot
             places = spans([space.common.size for space in spaces])
-
-            def given_the_others(i: int) -> Spectrum:
-                own = gram[places[i], places[i]]
-                return Spectrum.of(spaces[i], Quadratic(own, slope[places[i]] + own @ pilot[places[i]]))
-
-            spectra = in_threads(given_the_others, range(len(spaces)), threads)
+            spectra = [
+                Spectrum.of(space, Quadratic(gram[own, own], slope[own] + gram[own, own] @ pilot[own]))
+                for space, own in zip(spaces, places, strict=True)
+            ]
             coupling = Coupling.of(spectra, tables, [pilot[own] for own in places], gram)
         anchors, categories = None, {}
         if sigma is not None:
@@ -247,25 +243,19 @@ class _Order(NamedTuple):
 
 def level_laws(layout: Layout, quadratic: Quadratic, log_scale: np.ndarray) -> list[np.ndarray]:
     """Each term's probabilities of its levels, without the rest of a proposal."""
-    return [table.probabilities.sum(1) for table in _marginals(layout, quadratic, log_scale, cores())[2]]
+    return [table.probabilities.sum(1) for table in _marginals(layout, quadratic, log_scale)[2]]
 
 
 def _marginals(
-    layout: Layout, quadratic: Quadratic, log_scale: np.ndarray, threads: int
+    layout: Layout, quadratic: Quadratic, log_scale: np.ndarray
 ) -> tuple[Ridge, list[Spectrum], list[Table]]:
     """The ridge fit, and each term's spectrum and table with the others integrated out."""
     ridge = learn_scales(layout, layout.in_parameters(quadratic), log_scale)[0]
-
-    def one(i: int) -> tuple[Spectrum, Table]:
-        spectrum = Spectrum.of(
-            layout.spaces[i],
-            others_integrated_out(layout, quadratic, ridge, i),
-            threads if len(layout.spaces) == 1 else 1,
-        )
-        return spectrum, Table.of(spectrum)
-
-    found = in_threads(one, range(len(layout.spaces)), threads)
-    return ridge, [spectrum for spectrum, _ in found], [table for _, table in found]
+    spectra = [
+        Spectrum.of(space, others_integrated_out(layout, quadratic, ridge, i))
+        for i, space in enumerate(layout.spaces)
+    ]
+    return ridge, spectra, list(map(Table.of, spectra))
 
 
 def _by_level(fn: Callable, level: np.ndarray, v: np.ndarray, out: np.ndarray) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bhsplines.bases import Basis
-from bhsplines.runtime.threads import in_threads
+from bhsplines.runtime.threads import cores, in_threads
 from bhsplines.samplers.blocks.columns import Layout, Quadratic, Space
 from bhsplines.samplers.blocks.ridge import SCAN, Ridge, evidence_parts, normalised
 from bhsplines.samplers.reversible_jump import JumpProposal, term_proposal
@@ -34,7 +34,7 @@ class Spectrum:
     _lifted: dict[int, np.ndarray] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, space: Space, quadratic: Quadratic, threads: int = 1) -> "Spectrum":
+    def of(cls, space: Space, quadratic: Quadratic) -> "Spectrum":
         """For a log-likelihood on the term's common basis."""
         matrices, lowered = space.term.matrices, space.common.lowered(*quadratic)
         curvature, pull = np.zeros((2, len(matrices), space.term.size))
@@ -51,7 +51,7 @@ class Spectrum:
             curvature[row, : len(values)], pull[row, : len(values)] = values[::-1], vectors @ (score @ matrix)
             return vectors @ matrices[row].T
 
-        directions = in_threads(at, range(len(matrices)), threads if space.term.size > THREAD_SIZE else 1)
+        directions = in_threads(at, range(len(matrices)), cores() if space.term.size > THREAD_SIZE else 1)
         is_seen = curvature > 1e-14 * curvature.max()  # the rest is rounding
         return cls(space, curvature * is_seen, pull * is_seen, directions)
 
