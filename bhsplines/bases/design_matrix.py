@@ -156,6 +156,8 @@ class DesignMatrix:
     def to_dense(self) -> np.ndarray:
         if not self.entries.width:
             return (self.right.T @ self.dense.T).T
+        if not self.right.is_identity and self.entries.width * BLAS_COST > 3 * self.entries.columns.shape[1]:
+            return self @ np.eye(self.width)  # as for a tensor's many functions
         inner = np.zeros((self.dense.shape[1] + self.entries.width, len(self)))
         inner[: self.dense.shape[1]] = self.dense.T
         self.entries.csr().T.toarray(out=inner[self.dense.shape[1] :])
