@@ -16,7 +16,7 @@ from bhsplines.inputs import ReadOptions
 from bhsplines.inputs.cells import Role
 from bhsplines.inputs.design import column_roles
 from bhsplines.inputs.expressions import Evaluator, Expression
-from bhsplines.inputs.formula import parse_formula, parse_sigma
+from bhsplines.inputs.formula import Terms, parse_formula, parse_sigma
 from bhsplines.inputs.names import shorten, suggestion
 from bhsplines.inputs.specs import parse_spec
 from bhsplines.inputs.table import load
@@ -82,13 +82,19 @@ def columns(model: str, arguments: Mapping[str, Any]) -> dict[str, Role]:
         if parameter.default is parameter.empty and name not in (*arguments, "data"):
             raise InputError(f'The key {name!r} is missing; model = "{model}" needs it.')
     if model == "regress":
-        response, mean = parse_formula(arguments["formula"])
-        sides = [mean, parse_sigma(arguments["sigma"])] if "sigma" in arguments else [mean]
-        return column_roles(response, arguments.get("weights"), sides)
+        return column_roles(
+            parse_formula(arguments["formula"])[0], arguments.get("weights"), sides(arguments)
+        )
     if model == "white_noise" and ("coefficients" in arguments) == ("path" in arguments):
         raise InputError("Give one of the keys 'coefficients' and 'path', naming the column that holds them.")
     named = [key for key in ("x", "t", "by", "coefficients", "path") if isinstance(arguments.get(key), str)]
     return {arguments[key]: "text" if key == "by" else "numeric" for key in named}
+
+
+def sides(arguments: Mapping[str, Any]) -> list[Terms]:
+    """The terms of a regression's mean, and of its sigma if that is given."""
+    mean, sigma = parse_formula(arguments["formula"])[1], arguments.get("sigma")
+    return [mean] if sigma is None else [mean, parse_sigma(sigma)]
 
 
 def with_data(model: str, arguments: Mapping[str, Any], data: Any) -> dict[str, Any]:

@@ -83,6 +83,11 @@ class OnDask:
             import distributed
         except ImportError:
             raise InputError("A cluster needs Dask: pip install 'bhsplines[dask]'.") from None
+        if scheduler is None and find_devices(options.get("device"))[0].platform != "cpu":
+            raise InputError(
+                "Local workers would share one GPU, and this process already uses every GPU by itself. "
+                "Leave `workers` out, or set the device to cpu."
+            )
         self.dask: Any = distributed
         self.total, self.options, self.scheduler, self.workers = total, options, scheduler, workers
         self.chunk, self.saving = chunk, saving
@@ -168,6 +173,7 @@ def local_cluster(workers: int | None) -> Iterator[Any]:
         # Without an address, the scheduler's health page would take the fixed port 8787.
         dashboard_address="127.0.0.1:0",
         scheduler_kwargs={"dashboard": False},
+        env={"JAX_PLATFORMS": "cpu"},  # or each would open every GPU, whichever device it fits on
         memory_limit=None,  # a worker that Dask paused would wait for ever: it has nothing to spill
         silence_logs=logging.ERROR,
         # A terminal sends Ctrl-C to the workers too, and each would print a traceback.

@@ -12,6 +12,7 @@ import pandas as pd
 import bhsplines as bh
 from bhsplines.batch import arguments
 from bhsplines.batch.engine import FailedFit, dataset_seed
+from bhsplines.batch.results import coefficients
 from bhsplines.batch.sources import file_digest
 from bhsplines.errors import InputError
 from bhsplines.runtime.backend import Backend
@@ -38,7 +39,7 @@ class Job:
     """Fits one data set when called."""
 
     name: str
-    content: Any  # a path, a data frame or a `Replicate`
+    content: Any  # a path, a data frame, a `Group` or a `Replicate`
     digest: str
     model: str
     arguments: Mapping[str, Any]
@@ -52,7 +53,7 @@ class Job:
             fit, summary, tables = self._simulate(self.content, seed)
         else:
             fit = self._fit(arguments.with_data(self.model, self.arguments, self.content), seed)
-            summary, tables = fit.summary(self.prob), {}
+            summary, tables = coefficients(fit, self.prob), {}
             if isinstance(self.content, Path) and file_digest(self.content) != self.digest:
                 raise InputError(f"{self.content.name} changed during the run. Run the command again.")
         timing = {
@@ -61,11 +62,11 @@ class Job:
         }
         tables |= {
             "summary": _rows(summary),
-            "datasets": [{} if fit is None else _about(fit)],
+            "datasets": [{} if fit is None else about(fit)],
             "timings": [timing],
         }
-        if self.model == "regress" and fit is not None and len(fit.design.sigma.names) > 1:
-            tables["sigma_summary"] = _rows(fit.sigma_summary(self.prob))
+        if self.model == "regress" and fit is not None and len(fit.design.sigma.shared_names) > 1:
+            tables["sigma_summary"] = _rows(coefficients(fit, self.prob, of_sigma=True))
         return Outcome(tables, saved=_file_of(fit) if self.save and fit is not None else None)
 
     def _fit(self, given: Mapping[str, Any], seed: int) -> Any:
@@ -85,7 +86,8 @@ class Job:
         return fit, summary, {"scores": [row]}
 
 
-def _about(fit: Any) -> dict[str, Any]:
+def about(fit: Any) -> dict[str, Any]:
+    """How a fit went, as plain values."""
     return {
         "converged": fit.converged,
         "min_ess": float(fit.convergence.ess.min()),

@@ -3,22 +3,28 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from typing import Any
 
 import pandas as pd
+from pandas.api.typing import DataFrameGroupBy
 
 from bhsplines.batch.engine import FailedFit, dataset_seed, fit_each
+from bhsplines.batch.groups import Groups
+from bhsplines.batch.results import FitDict, FitList
 from bhsplines.diffusion.api import drift
 from bhsplines.errors import ConvergenceWarning, DataWarning, InputError, warn
+from bhsplines.inputs.names import listing
 from bhsplines.regression.api import regress
 from bhsplines.samplers.settings import Sampling
 from bhsplines.series.api import white_noise
 
-Results = list[Any] | dict[Any, Any]
+Results = FitList | FitDict
 
 
-def regress_many(formula: str, datasets: Iterable[Any] | Mapping[Any, Any], **options: Any) -> Results:
+def regress_many(
+    formula: str, datasets: Any, *, by: str | Sequence[str] | None = None, **options: Any
+) -> Results:
     """Fit one regression to each of many data sets, which may differ in size.
 
     Parameters
@@ -27,7 +33,11 @@ def regress_many(formula: str, datasets: Iterable[Any] | Mapping[Any, Any], **op
         As for `regress`.
     datasets
         DataFrames, mappings of arrays or paths: any iterable of them, which gives a list of fits in
-        the same order, or a mapping from names to them, which gives a dict.
+        the same order, or a mapping from names to them, which gives a dict. Or one long table, with `by`
+        or as a pandas `groupby`, which gives a dict too.
+    by
+        The column, or columns, that split one table into groups. Categories are coded once for the whole
+        table, and a coefficient that a group cannot identify is missing from its summary.
     **options
         The arguments of `regress`, and two more. `keep` is a function of a fit, whose value is kept
         in place of the fit to save memory. `batch_size` is the most data sets in one vmapped call.
@@ -35,7 +45,8 @@ def regress_many(formula: str, datasets: Iterable[Any] | Mapping[Any, Any], **op
     Returns
     -------
     The fits. A data set that fails leaves a `FailedFit` in its place, and a warning says how many
-    did. Each data set's seed comes from `seed` and its name or position.
+    did. `summary()` gives all their coefficients as one table.
+    Each data set's seed comes from `seed` and its name or position.
 
     Examples
     --------
@@ -45,7 +56,20 @@ def regress_many(formula: str, datasets: Iterable[Any] | Mapping[Any, Any], **op
     >>> [len(fit.data) for fit in fits]
     [120, 115]
     """
-    return _many(regress, lambda data: {"formula": formula, "data": data}, datasets, **options)
+    given, groups = {"formula": formula, **options}, None
+    if isinstance(datasets, DataFrameGroupBy):
+        if by is not None:
+            raise InputError("The table is grouped already, so leave `by` out.")
+        groups = Groups.of_groupby(datasets, "regress", given)
+    elif by is not None:
+        names = [by] if isinstance(by, str) else list(by) if isinstance(by, Iterable) else []
+        if not names or not all(isinstance(name, str) for name in names):
+            raise InputError(f"`by` must be the name of a column, or a list of them; got {by!r:.80}.")
+        groups = Groups.by(names, datasets, "regress", given)
+    if groups is None:
+        return _many(regress, lambda data: {"formula": formula, "data": data}, datasets, **options)
+    keys = {key: key for key in groups.rows}
+    return _many(regress, lambda key: {"formula": formula, "data": groups.data(key)}, keys, **options)
 
 
 def drift_many(datasets: Iterable[Any] | Mapping[Any, Any], **options: Any) -> Results:
@@ -102,9 +126,12 @@ def _many(
     precision: str = "float64",
     **options: Any,
 ) -> Results:
+    if isinstance(datasets, DataFrameGroupBy):
+        datasets = {key: datasets.obj.iloc[at] for key, at in datasets.indices.items()}
     if isinstance(datasets, pd.DataFrame | str | os.PathLike) or not isinstance(datasets, Iterable):
         raise InputError(
             f"`datasets` must be a list of data sets, or a mapping of them; got a {type(datasets).__name__}."
+            + " To split one table, give `by`." * (model is regress)
         )
     inspect.signature(model).bind_partial(**options)  # a misspelt argument fails here, not once per data set
     settings = Sampling(
@@ -112,13 +139,15 @@ def _many(
     )
     names = list(datasets) if isinstance(datasets, Mapping) else None
     total = len(datasets) if isinstance(datasets, Sized) else None
-    unconverged = []
+    unconverged, incomplete = [], {}
 
     def job(key: Any, dataset: Any) -> Any:
         own = {"seed": dataset_seed(settings.seed, key), "progress": False}
         fit = model(**{**options, **arguments_of(dataset), **own})
         if not fit.converged:
             unconverged.append(key)
+        if model is regress and (missing := fit.design.mean.unidentified):
+            incomplete[key] = missing
         return fit if keep is None else keep(fit)
 
     keyed = datasets.items() if isinstance(datasets, Mapping) else enumerate(datasets)
@@ -136,4 +165,11 @@ def _many(
     if unconverged:
         count = f"{len(unconverged):,} of {len(ordered):,} fits did not converge"
         warn(f"{count}, among them {unconverged[0]!r}. See each fit's `converged`.", ConvergenceWarning)
-    return list(ordered.values()) if names is None else ordered
+    if incomplete:
+        first = next(key for key in ordered if key in incomplete)
+        count = f"{len(incomplete):,} of {len(ordered):,} groups cannot identify some coefficients"
+        warn(
+            f"{count}, which are missing from their summaries. For {first!r}: {listing(incomplete[first])}.",
+            DataWarning,
+        )
+    return FitList(ordered.values()) if names is None else FitDict(ordered)

@@ -9,15 +9,12 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from bhsplines.batch import arguments
 from bhsplines.batch.config import Config
-from bhsplines.errors import DataWarning, InputError, warn
-from bhsplines.inputs.cells import Role
+from bhsplines.batch.groups import Groups, name_of
+from bhsplines.errors import InputError
 from bhsplines.inputs.names import listing
-from bhsplines.inputs.table import Table, load
 
 
 class Source(NamedTuple):
@@ -80,43 +77,15 @@ def _matches(config: Config, results: set[Path]) -> list[str]:
 
 
 def _groups(config: Config, path: Path) -> Source:
-    used = arguments.columns(config.model, config.arguments)
-    if both := [name for name in config.group_by if name in used]:
-        raise InputError(f"The model uses {both[0]!r}, which is constant in each group of `group_by`.")
-    roles: dict[str, Role] = dict.fromkeys(config.group_by, "text")
-    table = load(path, used | roles, config.arguments.get("read"))
-    # On the file's own line numbers, a message about a group's row points at the right place.
-    table = table._replace(labels=pd.Index(table.rows.labels))
-    advice = ' Each row needs its group. If "NA" is a name, set na_values = [] under [read].'
-    keys = Table({name: table.columns[name] for name in roles}, table.labels, table.rows)
-    keys = keys.complete(config.arguments.get("missing", "raise"), advice)
-    if dropped := len(table.labels) - len(keys.labels):
-        warn(f"{dropped:,} rows with no group were dropped.", DataWarning)
-    if not len(keys.labels):
-        raise InputError(f"{path.name} has no rows.")
-    frame = table.frame().loc[keys.labels, list(used)]
-    hashes = pd.util.hash_pandas_object(frame, index=False).to_numpy()
-
-    indices = keys.frame().groupby(list(roles), observed=True, sort=False).indices
-    rows = {_group_name(key): at for key, at in sorted(indices.items(), key=lambda group: group[1][0])}
-    if len(rows) < len(indices):
+    groups = Groups.by(config.group_by, path, config.model, config.arguments)
+    if len(keys := {name_of(key): key for key in groups.rows}) < len(groups.rows):
         raise InputError("Two groups have one name, since '/' joins their columns. Make one column of names.")
-
-    def group(name: str) -> pd.DataFrame:
-        part = frame.iloc[rows[name]]
-        # Other groups' categories must not reach this group's fit.
-        return part.assign(
-            **{c: part[c].cat.remove_unused_categories() for c in part.select_dtypes("category")}
-        )
-
+    hashes = pd.util.hash_pandas_object(groups.frame, index=False).to_numpy()
+    shared = repr(groups.categories).encode() if groups.categories else b""  # they name the coefficients
     return Source(
-        {name: hashlib.sha256(hashes[at].tobytes()).hexdigest() for name, at in rows.items()}, group
-    )
-
-
-def _group_name(key: Any) -> str:
-    parts = key if isinstance(key, tuple) else [key]
-    # Whole numbers become floats when a cell of their column is missing.
-    return "/".join(
-        str(int(p) if isinstance(p, float | np.floating) and p.is_integer() else p) for p in parts
+        {
+            name: hashlib.sha256(hashes[groups.rows[key]].tobytes() + shared).hexdigest()
+            for name, key in keys.items()
+        },
+        lambda name: groups.data(keys[name]),
     )

@@ -13,7 +13,7 @@ from bhsplines.results.output import write_csv
 from bhsplines.studies import aggregate
 from bhsplines.studies.grid import Grid
 
-_SUMMARY = ("dataset", "coefficient", "mean", "sd", "lower", "upper", "ess", "r_hat")
+_SUMMARY = ("dataset", "coefficient", "mean", "sd", "lower", "upper", "ess", "r_hat", "reference")
 COLUMNS = {
     "summary": _SUMMARY,
     "failures": ("dataset", "error"),

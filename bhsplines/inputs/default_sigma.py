@@ -51,7 +51,8 @@ def default_sigma(mean: Side, evaluate: Evaluator) -> str:
         elif covariate.is_column and not has_distinct(x, 3) and np.ptp(x):  # an indicator of a few rows
             candidates.append(_Candidate(f"shrink({covariate.text})", Factor.of(covariate), 1, True))
     for factor, codes in sorted(mean.codes(evaluate).items(), key=lambda item: item[1].max()):
-        counts = np.bincount(codes)
+        if (counts := np.bincount(codes)).size < 2:  # in a group of a table
+            continue
         is_shrunk = counts.size >= FEWEST_TO_SHRINK or counts.min() < ROWS_PER_COEFFICIENT
         text = (
             factor.text

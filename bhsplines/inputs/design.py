@@ -13,9 +13,10 @@ from bhsplines.inputs.cells import Role
 from bhsplines.inputs.default_sigma import default_sigma
 from bhsplines.inputs.expressions import Evaluator, Expression
 from bhsplines.inputs.formula import Terms, parse_formula, parse_sigma
+from bhsplines.inputs.groups import Group, within_group
 from bhsplines.inputs.names import listing
 from bhsplines.inputs.options import ReadOptions
-from bhsplines.inputs.sides import Side, SideData
+from bhsplines.inputs.sides import Side, SideData, Subset
 from bhsplines.inputs.table import Table, load
 from bhsplines.inputs.transforms import State
 
@@ -144,7 +145,7 @@ class Design:
         formula
             The response and the terms of the mean.
         data
-            A data frame, a mapping of arrays, or a path.
+            A data frame, a mapping of arrays, or a path; or a `Group` of a table.
         sigma
             The terms of log sigma. None builds them from the mean's covariates.
         weights
@@ -165,15 +166,18 @@ class Design:
                 raise InputError(
                     f"The response {response.label!r} cannot also be a covariate in {terms.text!r}."
                 )
+        data, categories = data if isinstance(data, Group) else (data, None)
         whole = load(data, column_roles(response, weights, sides), read)
         table = whole.complete(missing, ' Fill those cells, or drop their rows with missing="drop".')
         dropped = len(whole.labels) - len(table.labels)
         _check_rows(table, dropped, 3)
-        evaluate = Evaluator(table, {}, learning=True)
+        evaluate = Evaluator(table, {}, learning=True, categories=categories)
         mean = Side.learn(mean_terms, evaluate)
         spread = Side.learn(
             parse_sigma(default_sigma(mean, evaluate)) if sigma is None else sides[1], evaluate
         )
+        if categories is not None:
+            mean, spread = within_group(mean, evaluate), within_group(spread, evaluate)
         size = sum(len(side.names) + len(side.smooths) for side in (mean, spread))
         _check_rows(table, dropped, size + 1, f" for {size} coefficients and smooth terms")
         kinds = {name: table.kind(name) for name in table.columns}
@@ -266,6 +270,7 @@ class Design:
                 part: {text: list(levels) for text, levels in side.levels.items()}
                 for part, side in sides.items()
             },
+            "subsets": {part: side.subset._asdict() for part, side in sides.items() if side.subset},
         }
 
     @classmethod
@@ -279,7 +284,11 @@ class Design:
                 for name in column_roles(response, weights, [mean_terms, sigma_terms])
             }
             state = {text: [float(value) for value in values] for text, values in saved["state"].items()}
-            sides = Side(mean_terms, saved["levels"]["mean"]), Side(sigma_terms, saved["levels"]["sigma"])
+            subsets = {part: Subset(**fields) for part, fields in saved.get("subsets", {}).items()}
+            mean, sigma = sides = [
+                Side(terms, saved["levels"][part], subsets.get(part))
+                for part, terms in (("mean", mean_terms), ("sigma", sigma_terms))
+            ]
             sizes = {f.text: 2 * f.degree + 1 for side in sides for f in side.parsed.factors if f.degree}
             for text, values in state.items():
                 if len(values) != sizes.get(text, 2) or not all(map(math.isfinite, values)):
@@ -287,9 +296,9 @@ class Design:
             for side in sides:
                 for factor in side.parsed.factors:
                     if factor.categorical or (factor.is_column and kinds[factor.label] in ("text", "truth")):
-                        side.levels[factor.text][1]
+                        side.levels[factor.text][0 if side.subset else 1]
         except InputError:
             raise
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise InputError(f"The saved design is damaged or incomplete ({error!r}).") from error
-        return cls(saved["formula"], weights, *sides, kinds, state, response)
+        return cls(saved["formula"], weights, mean, sigma, kinds, state, response)

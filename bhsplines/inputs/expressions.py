@@ -3,7 +3,7 @@
 import ast
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -188,9 +188,19 @@ class Evaluator:
         What transforms have learnt, by the text of the call.
     learning
         Whether a transform that is not in `state` may learn from `table`, and add itself.
+    categories
+        If `table` is a group of a longer one, the categories of each variable there.
     """
 
-    def __init__(self, table: Table, state: dict[str, State], *, learning: bool) -> None:
+    def __init__(
+        self,
+        table: Table,
+        state: dict[str, State],
+        *,
+        learning: bool,
+        categories: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
+        self.categories = categories
         self.table = table
         self.state = state
         self.learning = learning

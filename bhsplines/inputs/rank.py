@@ -173,6 +173,20 @@ def _factorise(
     return _Factorisation(triangle, intercept)
 
 
+def independent_columns(linear: np.ndarray) -> list[int]:
+    """The positions of the columns that the earlier ones do not explain."""
+    if not linear.size:
+        return []
+    with np.errstate(all="ignore"):
+        factors = _Factorisation(*_triangle(linear, None, None))
+    left, kept = factors.unit, []
+    for j, spread in enumerate(factors.spreads):
+        if not (size := np.linalg.norm(left[:, j])) <= COLLINEAR * spread + ROUNDING * (j + 1):
+            left = left - np.outer(left[:, j], left[:, j] @ left / size**2)
+            kept.append(j)
+    return kept
+
+
 def whiten(linear: np.ndarray, weights: np.ndarray | None, names: Sequence[str], *, side: str) -> Whitening:
     """Return the whitening of a design matrix.
 

@@ -4,14 +4,16 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bhsplines.errors import InputError
 from bhsplines.inputs import limits
-from bhsplines.inputs.categories import codings, encode, learn_levels
+from bhsplines.inputs.categories import codings, encode, label_of, learn_levels
 from bhsplines.inputs.expressions import Evaluator
 from bhsplines.inputs.factors import Factor, WrittenSmooth
 from bhsplines.inputs.formula import Terms
@@ -68,6 +70,15 @@ class SideData(NamedTuple):
         return SideData(self.linear[rows], smooths)
 
 
+class Subset(NamedTuple):
+    """The columns that one group of a table can tell apart."""
+
+    kept: list[int]  # among the columns of the group's own categories
+    relations: list[list[float]]  # (kept, other): how they make up the others in the group's rows
+    names: list[str]  # what their coefficients are, in terms of the whole table's
+    shared: list[str]  # the names of the whole table's coefficients
+
+
 def _category_values(factor: Factor, evaluate: Evaluator) -> Any:
     expression = factor.expression
     return evaluate.table.columns[expression.columns[0]] if expression.is_column else evaluate(expression)
@@ -78,6 +89,19 @@ def is_categorical(factor: Factor, evaluate: Evaluator) -> bool:
     return factor.categorical or (factor.is_column and evaluate.table.kind(factor.label) in ("text", "truth"))
 
 
+def categories_of(terms: Terms, evaluate: Evaluator) -> dict[Factor, list[str]]:
+    """The categories that occur of each categorical variable; in a group, in the whole table's order."""
+    found = {}
+    for factor in (factor for factor in terms.factors if is_categorical(factor, evaluate)):
+        values = _category_values(factor, evaluate)
+        if (shared := (evaluate.categories or {}).get(factor.label)) is None:
+            found[factor] = learn_levels(values, factor.label, factor.reference)
+        else:
+            present = set(map(label_of, pd.unique(values)))
+            found[factor] = [level for level in shared if level in present]
+    return found
+
+
 class Side:
     """The terms of the mean or of log sigma, with the categories seen when fitting.
 
@@ -85,6 +109,9 @@ class Side:
     ----------
     names
         The name of each linear coefficient, such as "Intercept", "I(age**2)" or "cut[T.ideal]".
+    shared_names
+        The same, except in a group of a table. There these are the table's, and one of `names` may be a
+        combination of them, such as "cut[T.good] - cut[T.ideal]".
     intercept
         Whether the first coefficient is an intercept.
     terms
@@ -101,12 +128,24 @@ class Side:
         The categories of each categorical variable, the reference first.
     """
 
-    def __init__(self, terms: Terms, levels: Mapping[str, Sequence[str]]) -> None:
-        self.parsed = terms
+    def __init__(
+        self, terms: Terms, levels: Mapping[str, Sequence[str]], subset: Subset | None = None
+    ) -> None:
+        self.parsed, self.subset = terms, subset
         self.levels = {text: tuple(values) for text, values in levels.items()}
         self.text, self.intercept, self.columns = terms.text, terms.intercept, terms.columns
-        self._lay_out_linear()
-        self.shrunk = {f.label: self.terms[f.label] for f in terms.factors if f.shrunk}
+        self.terms: dict[str, tuple[int, ...]] = {}
+        self._own_names = self._lay_out_linear()
+        self.names = self.shared_names = self._own_names
+        if subset is not None:
+            self.names, self.shared_names = tuple(subset.names), tuple(subset.shared)
+            kept = {
+                t: tuple(i for i, j in enumerate(subset.kept) if j in own) for t, own in self.terms.items()
+            }
+            self.terms = {term: positions for term, positions in kept.items() if positions}
+        self.shrunk = {
+            f.label: self.terms[f.label] for f in terms.factors if f.shrunk and f.label in self.terms
+        }
         self._sources = [(term, i) for term in terms.smooths for i in range(len(self._levels(term.by)) or 1)]
         limits.check_limit(
             len(self._sources), limits.SMOOTHS, "smooth terms", "With by=, each category counts as one."
@@ -125,12 +164,7 @@ class Side:
     @classmethod
     def learn(cls, terms: Terms, evaluate: Evaluator) -> "Side":
         """Learn the categories of `terms` from the data."""
-        levels = {
-            factor.text: learn_levels(_category_values(factor, evaluate), factor.label, factor.reference)
-            for factor in terms.factors
-            if is_categorical(factor, evaluate)
-        }
-        return cls(terms, levels)
+        return cls(terms, {factor.text: found for factor, found in categories_of(terms, evaluate).items()})
 
     def _levels(self, factor: Factor | None) -> tuple[str, ...]:
         return self.levels.get(factor.text, ()) if factor else ()
@@ -157,12 +191,11 @@ class Side:
             named = [(i, f"[{i + 1}]") for i in range(factor.degree or 0)] or [(0, "")]
         return [((factor, i), factor.label + suffix) for i, suffix in named]
 
-    def _lay_out_linear(self) -> None:
+    def _lay_out_linear(self) -> tuple[str, ...]:
         # Each category's smooth is centred, so the categories need their own levels.
         by = [(smooth.by,) for smooth in self.parsed.smooths if smooth.by and self._levels(smooth.by)]
         names = ["Intercept"] * self.intercept
         self._recipes: list[tuple[_Part, ...]] = [()] * self.intercept
-        self.terms: dict[str, tuple[int, ...]] = {}
         spanned: dict[frozenset[Factor], set[frozenset[Factor]]] = {}
         if self.intercept:
             spanned[frozenset()] = {frozenset()}
@@ -182,7 +215,28 @@ class Side:
             self.terms[":".join(factor.label for factor in term)] = tuple(range(start, len(names)))
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise InputError(f"Two coefficients would be named {listing(repeated)}. Rename the column.")
-        self.names = tuple(names)
+        return tuple(names)
+
+    @property
+    def unidentified(self) -> list[str]:
+        """The whole table's coefficients that a group's rows cannot tell."""
+        return [name for name in self.shared_names if name not in self.names]
+
+    @cached_property
+    def references(self) -> dict[str, str]:
+        """For each identified coefficient, the reference categories that it is measured from or at."""
+        contrasts = {
+            (frozenset(f for f, _ in recipe), factor)
+            for name, recipe in zip(self._own_names, self._recipes, strict=True)
+            for factor, i in recipe
+            if self._levels(factor) and f"{factor.label}[T.{self._levels(factor)[i]}]" in name
+        }
+        found = {}
+        for name, recipe in zip(self._own_names, self._recipes, strict=True):
+            own = {factor for factor, _ in recipe}
+            factors = {f for term, f in contrasts if own <= term and all(map(self._levels, term - own))}
+            found[name] = ", ".join(sorted(f"{f.label}={self._levels(f)[0]}" for f in factors))
+        return {name: text for name, text in found.items() if name in self.names}
 
     def codes(self, evaluate: Evaluator) -> dict[Factor, np.ndarray]:
         """Return each categorical variable as positions in its `levels`, refusing unseen categories."""
@@ -219,8 +273,8 @@ class Side:
                 return codes[factor] == i
             return powers[factor][i] if factor in powers else evaluate(factor.expression)
 
-        linear = np.empty((count, len(self.names)), order="F")
-        for values, name, recipe in zip(linear.T, self.names, self._recipes, strict=True):
+        linear = np.empty((count, len(self._own_names)), order="F")
+        for values, name, recipe in zip(linear.T, self._own_names, self._recipes, strict=True):
             values[:] = column(*recipe[0]) if recipe else 1.0
             if len(recipe) > 1:
                 with np.errstate(all="ignore"):
@@ -235,7 +289,21 @@ class Side:
             SmoothData(x[term], np.asarray(column(term.by, i), dtype=np.float64) if term.by else None)
             for term, i in self._sources
         ]
-        return SideData(linear, tuple(smooths))
+        return SideData(linear if self.subset is None else self._kept(linear, evaluate), tuple(smooths))
+
+    def _kept(self, linear: np.ndarray, evaluate: Evaluator) -> np.ndarray:
+        """The subset's columns, refusing rows that need a coefficient which the group could not identify."""
+        assert self.subset is not None
+        kept, others = linear[:, self.subset.kept], np.delete(linear, self.subset.kept, axis=1)
+        relations = np.reshape(self.subset.relations, (kept.shape[1], others.shape[1]))
+        is_off = np.abs(others - kept @ relations) > 1e-6 * (np.abs(kept) @ np.abs(relations))
+        if is_off.any():
+            name = np.delete(self._own_names, self.subset.kept)[is_off.any(0).argmax()]
+            raise InputError(
+                f"The fit cannot predict {evaluate.table.rows.describe(is_off.any(1))}: in its group's rows, "
+                f"{str(name)!r} was constant or followed from the other terms, and here it does not."
+            )
+        return kept
 
 
 def _polynomials(factor: Factor, evaluate: Evaluator) -> list[np.ndarray]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bhsplines.inputs import Design, ReadOptions
+from bhsplines.inputs import Design, ReadOptions, Side
 from bhsplines.regression import prediction, report
 from bhsplines.regression.checks import Check
 from bhsplines.regression.draws import Estimate, LeftOut, RegressionDraws
@@ -57,15 +57,14 @@ class RegressionFit(Fit):
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """The mean's linear coefficients: `mean, sd, lower, upper, ess, r_hat`."""
-        return summarise(self.draws.mean.linear, pd.Index(self.design.mean.names, name="coefficient"), prob)
+        return _summary(self.draws.mean.linear, self.design.mean, 0, prob)
 
     def sigma_summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Sigma's linear coefficients, without its intercept, in the columns of `summary`.
 
         They act on log sigma under the default prior, so exp(coefficient) is a ratio of sigmas.
         """
-        names = pd.Index(self.design.sigma.names[1:], name="coefficient")
-        return summarise(self.draws.eta.linear[:, :, 1:], names, prob)
+        return _summary(self.draws.eta.linear, self.design.sigma, 1, prob)
 
     def mean(self, new: Any = None, *, read: ReadOptions | None = None) -> np.ndarray:
         """Draws of the mean at the rows of `new`: (chain, draw, row)."""
@@ -185,11 +184,22 @@ class RegressionFit(Fit):
         return report.paragraphs(self.estimate, self._table(), self.check())
 
     def _table(self) -> pd.DataFrame:
-        table = self.summary().assign(least_squares=self.check().coefficients["least_squares"])
+        others = self.check().coefficients["least_squares"]
+        table = self.summary().assign(least_squares=others[~others.index.duplicated()])
         return table.head(report.MAX_COEFFICIENTS)
 
     def _other_notes(self) -> Sequence[str]:
         return [note for note in self.notes if note not in self.check().findings]
+
+
+def _summary(draws: np.ndarray, side: Side, first: int, prob: float) -> pd.DataFrame:
+    """Of the coefficients from the `first` on. Those that a group of a table cannot identify are missing."""
+    table = summarise(draws[:, :, first:], pd.Index(side.names[first:], name="coefficient"), prob)
+    return (
+        table
+        if side.subset is None
+        else table[~table.index.duplicated()].reindex(list(side.shared_names[first:]))
+    )
 
 
 def _plots() -> ModuleType:

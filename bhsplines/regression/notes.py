@@ -6,6 +6,7 @@ import numpy as np
 
 from bhsplines.errors import DataWarning, warn
 from bhsplines.inputs import Arrays
+from bhsplines.inputs.names import listing
 from bhsplines.priors import Dirichlet, LogSpline
 from bhsplines.regression.caps import cap_notes
 from bhsplines.regression.checks.findings import set_aside
@@ -24,6 +25,10 @@ def gather_notes(
 ) -> tuple[str, ...]:
     """Dropped rows and caps that bind; with a warning, `cautions` and bounds that are pressed against."""
     notes = [f"{arrays.dropped:,} rows with missing values were dropped."] if arrays.dropped else []
+    if missing := problem.design.mean.unidentified:
+        notes.append(
+            f"This group's rows cannot identify {listing(missing, 20)}, so the summary leaves them missing."
+        )
     notes += cap_notes(problem.smooths, draws.mean.curves + draws.eta.curves)
     pressed = [*cautions, *_sigma_notes(problem, arrays, draws), *_beta_notes(problem, draws)]
     for note in pressed:

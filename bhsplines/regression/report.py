@@ -39,7 +39,7 @@ def _model(fit: Estimate) -> str:
 
 
 def _mean(fit: Estimate, check: Check) -> str:
-    lines = _more(len(fit.design.mean.names) - MAX_COEFFICIENTS, "summary()")
+    lines = _more(len(fit.design.mean.shared_names) - MAX_COEFFICIENTS, "summary()")
     if len(gain := check.coefficients["gain"].dropna()):
         span = " to ".join(dict.fromkeys(f"{value:.1f}" for value in (gain.min(), gain.max())))
         lines.append(f"The standard errors of least squares (HC3) are {span} times these sds.")
