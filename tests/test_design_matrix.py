@@ -66,3 +66,25 @@ def test_a_large_factor_gives_the_fit_of_dense_columns(monkeypatch, formula):
 def test_a_covariate_that_a_large_factor_absorbs_is_named():
     with pytest.raises(bh.InputError, match="is collinear with"):
         bh.regress("y ~ size + C(g)", panel().assign(size=lambda table: np.log1p(table.g)))
+
+
+@pytest.mark.parametrize("groups", [20, 70])
+def test_a_large_factor_may_interact_with_a_covariate_far_from_zero(groups):
+    rng, (g, year) = np.random.default_rng(0), np.divmod(np.arange(4 * groups), 4)
+    x = rng.random(len(g))
+    data = {
+        "g": g,
+        "year": 1997 + year,
+        "x": x,
+        "y": x + np.sin(g) * year + 0.05 * rng.standard_normal(len(g)),
+    }
+    fit = bh.regress("y ~ x + C(g) * year", data, sigma="1")
+    assert fit.summary().loc["x", "mean"] == pytest.approx(1, abs=0.1)
+
+
+def test_a_wild_covariate_is_found_beside_a_large_factor():
+    data = panel().assign(y=lambda table: table.y + 5 * table.x)
+    data.loc[700, "x"] = 9999.0
+    with pytest.warns(bh.DataWarning, match="Wild rows.*700"):
+        fit = bh.regress("y ~ x + C(g)", data, sigma="1")
+    assert fit.summary().loc["x", "mean"] == pytest.approx(5.1, abs=0.6)

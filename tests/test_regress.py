@@ -302,3 +302,9 @@ def test_arbitrary_small_tables_give_a_finite_fit_or_an_input_error(seed):
 def test_bad_arguments_are_refused_by_name(options, message):
     with pytest.raises(bh.InputError, match=message):
         engel(**options)
+
+
+@pytest.mark.parametrize("sigma", ["1", "income"])
+def test_student_errors_need_no_smooth_term(sigma):
+    fit = bh.regress("foodexp ~ income", bh.datasets.engel(), sigma=sigma, errors="student")
+    assert fit.converged and fit.summary().loc["income", "mean"] == pytest.approx(0.56, abs=0.06)

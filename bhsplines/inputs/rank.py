@@ -42,6 +42,11 @@ class LeastSquares(NamedTuple):
     residual_sd: float  # the weighted root mean squared residual
 
 
+def is_sparse(linear: np.ndarray) -> np.ndarray:
+    """Which columns are zero in nearly all rows."""
+    return np.array([np.count_nonzero(column) <= SPARSE_SHARE * len(linear) for column in linear.T])
+
+
 def _beside_sparse(
     linear: np.ndarray, y: np.ndarray | None, weights: np.ndarray | None
 ) -> LeastSquares | None:
@@ -51,10 +56,10 @@ def _beside_sparse(
     n, p = linear.shape
     if not MANY_SPARSE < p < n:
         return None
-    is_sparse = np.array([np.count_nonzero(column) <= SPARSE_SHARE * n for column in linear.T])
-    if is_sparse.sum() < MANY_SPARSE:
+    chosen = is_sparse(linear)
+    if chosen.sum() < MANY_SPARSE:
         return None
-    entries, dense = Entries.of_columns(linear.T, np.flatnonzero(is_sparse)), linear[:, ~is_sparse]
+    entries, dense = Entries.of_columns(linear.T, np.flatnonzero(chosen)), linear[:, ~chosen]
     q, share = dense.shape[1], np.full(n, 1 / n) if weights is None else weights / weights.sum()
     dense = dense if y is None else np.column_stack([dense, y])
     with np.errstate(all="ignore"):
@@ -75,8 +80,8 @@ def _beside_sparse(
         if not np.all(triangle.diagonal() > CLEAR * np.sqrt(share @ dense**2) + 1e-150):
             return None
     inverse, whitening, coefficients = np.linalg.inv(triangle[:q, :q]), np.zeros((p, p)), np.zeros(p)
-    whitening[~is_sparse, :q], whitening[is_sparse, :q] = inverse, -slopes[:, :q] @ inverse / sizes[:, None]
-    whitening[is_sparse, np.arange(q, p)] = 1 / sizes
+    whitening[~chosen, :q], whitening[chosen, :q] = inverse, -slopes[:, :q] @ inverse / sizes[:, None]
+    whitening[chosen, np.arange(q, p)] = 1 / sizes
     if y is not None:
         coefficients = whitening @ np.append(triangle[:q, q], slopes[:, q])
     return LeastSquares(

@@ -57,7 +57,7 @@ def sum_over_chunks(fn: Callable[[Any], Array], chunks: Any, steps: Array) -> Ar
     return jax.lax.scan(lambda total, chunk: (total + fn(chunk), None), 0 * steps[0], chunks)[0]
 
 
-class Predictor(NamedTuple):
+class ChunkedDesign(NamedTuple):
     """A design matrix in chunks of points, or one such chunk."""
 
     dense: Array  # (chunk, column, point)
@@ -66,7 +66,7 @@ class Predictor(NamedTuple):
     entries_at: Array
 
     @classmethod
-    def of(cls, matrix: DesignMatrix, places: np.ndarray | None = None) -> "Predictor":
+    def of(cls, matrix: DesignMatrix, places: np.ndarray | None = None) -> "ChunkedDesign":
         """`places` are those of the matrix's columns, before its right factor, among the steps."""
         dense, (columns, entries, width) = matrix.dense, matrix.entries
         places = (np.arange(dense.shape[1] + width) if places is None else places).astype(np.int32)
@@ -129,7 +129,7 @@ class GaussianBlock:
 class SquaresBlock:
     """The sum over points of -count eta - square exp(-2 eta) / 2, less its value at the centre."""
 
-    eta: Predictor
+    eta: ChunkedDesign
     count: Array  # (chunk, point)
     square: Array  # over sigma^2 at the centre
 
@@ -137,7 +137,7 @@ class SquaresBlock:
     def of(
         cls, matrix: DesignMatrix, count: np.ndarray, square: np.ndarray, centre: np.ndarray
     ) -> BlockLikelihood:
-        ratio, eta = square * np.exp(-2 * (matrix @ centre)), Predictor.of(matrix)
+        ratio, eta = square * np.exp(-2 * (matrix @ centre)), ChunkedDesign.of(matrix)
         size, work = padded_size(matrix.right.T.width), eta.work + EXP_WORK * len(count)
         return BlockLikelihood(cls(eta, in_chunks(count), in_chunks(ratio)), centre, matrix.right, size, work)
 
@@ -154,7 +154,7 @@ class SquaresBlock:
 class JointBlock:
     """The log-likelihood of a regression under a law of the errors. Arrays are (chunk, point)."""
 
-    sides: list[Predictor]  # of the mean and of log sigma
+    sides: list[ChunkedDesign]  # of the mean and of log sigma
     rows: tuple[Array, ...]  # ones; and at the centre the residual, one and the blur^2, all standardised
     of_law: Array  # the parameter at the centre
     law_at: Array
@@ -173,7 +173,7 @@ class JointBlock:
     ) -> BlockLikelihood:
         """`matrices` are the mean's and log sigma's. `places` are theirs and the law's, in theta."""
         mean, eta = (matrix @ centre[own] for matrix, own in zip(matrices, places, strict=False))
-        per_scale, sides = np.sqrt(weight) * np.exp(-eta), list(map(Predictor.of, matrices, places))
+        per_scale, sides = np.sqrt(weight) * np.exp(-eta), list(map(ChunkedDesign.of, matrices, places))
         by_row = np.ones(len(y)), (y - mean) * per_scale, per_scale, blur**2 * np.exp(-2 * eta)
         density = cls(sides, tuple(map(in_chunks, by_row)), centre[places[2]].sum(), places[2].sum(), errors)
         work = sum(side.work for side in sides) + 2 * EXP_WORK * len(y)

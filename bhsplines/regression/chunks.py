@@ -43,6 +43,10 @@ class Block(NamedTuple):
     limits: Any = None  # for pseudo-draws, what `credible_limits` gives
 
     @property
+    def has_real_draws(self) -> bool:
+        return self.limits is None
+
+    @property
     def scale(self) -> np.ndarray:
         """The scale of each row's own error, sigma / sqrt(weight)."""
         scale = self.sigma if self.law_scale is None else self.sigma * self.law_scale

@@ -3,11 +3,13 @@
 import contextlib
 import dataclasses
 
+import numpy as np
+
 from bhsplines.regression import joint, one_block
+from bhsplines.regression.pilot.caps import settle
+from bhsplines.regression.pilot.designs import Blocks
+from bhsplines.regression.pilot.rounds import Pilot
 from bhsplines.regression.problem import Problem
-from bhsplines.regression.robust.designs import Blocks
-from bhsplines.regression.robust.pilot import Pilot
-from bhsplines.regression.robust.stages import settle
 from bhsplines.runtime.backend import Backend
 from bhsplines.samplers.convergence import Attempt
 from bhsplines.samplers.schedule import MixesPoorly, Sampled
@@ -25,7 +27,7 @@ def sample(problem: Problem, settings: Sampling, backend: Backend) -> tuple[Prob
         problem = _with_mean_searched(problem, blocks, pilot)
         # Under normal errors a wild row decides the fit, which is then far from the pilot's.
         if is_suited and not (pilot.is_wild.any() and problem.model.law.is_gaussian):
-            with contextlib.suppress(MixesPoorly):
+            with contextlib.suppress(MixesPoorly, np.linalg.LinAlgError):
                 return one_block.sample(blocks, pilot, settings, backend, attempts)
     return joint.sample(problem, settings, backend, attempts)
 

@@ -136,7 +136,7 @@ def _reweighted(fit: Estimate, efficiency: float) -> Callable[[Block], np.ndarra
     def score(block: Block) -> np.ndarray:
         values = block.log_likelihood()
         elpd, k = -log_mean_exp(-values), np.full(len(values), np.nan)
-        for row in np.flatnonzero(elpd - values.min(1) > threshold) if block.limits is None else ():
+        for row in np.flatnonzero(elpd - values.min(1) > threshold) if block.has_real_draws else ():
             try:
                 with np.errstate(all="ignore"):
                     log_weights, k[row] = array_stats.psislw(values[row], r_eff=efficiency)

@@ -11,16 +11,15 @@ from bhsplines.bases.design_matrix import BlockDiagonal, DesignMatrix
 from bhsplines.likelihoods.blocks import BlockLikelihood, JointBlock
 from bhsplines.priors import Exp
 from bhsplines.regression import joint
-from bhsplines.regression.checks.algebra import generalised_root
+from bhsplines.regression.pilot.designs import Blocks, columns_of
+from bhsplines.regression.pilot.rounds import MAX_SPREAD, MAX_STEPS, OBSERVED, Pilot
 from bhsplines.regression.problem import Problem
-from bhsplines.regression.robust.designs import Blocks, columns_of
-from bhsplines.regression.robust.pilot import MAX_SPREAD, MAX_STEPS, OBSERVED, Pilot
 from bhsplines.runtime.backend import Backend
 from bhsplines.samplers.blocks.columns import Columns, Layout, Quadratic
 from bhsplines.samplers.blocks.given_sigma import GivenSigma
-from bhsplines.samplers.blocks.proposal import Pool, Proposal
-from bhsplines.samplers.blocks.ridge import learn_scales
-from bhsplines.samplers.blocks.schedule import POOR, sample_block
+from bhsplines.samplers.blocks.proposal import Proposal
+from bhsplines.samplers.blocks.ridge import generalised_root, learn_scales
+from bhsplines.samplers.blocks.schedule import Poor, sample_block
 from bhsplines.samplers.blocks.tails import Anchors, LogSigma
 from bhsplines.samplers.convergence import Attempt
 from bhsplines.samplers.schedule import Sampled
@@ -31,11 +30,12 @@ NODES = np.sqrt(3) * np.array([-1.0, 0.0, 1.0])
 WEIGHTS = np.array([[1, 4, 1], [-(3**0.5), 0, 3**0.5], [2, -4, 2]]) / 6
 LEAST_SD = 1e-3  # over which differences are taken, in units of sigma or of a logarithm
 MOST_CORRELATED = 0.9  # the observed curvature between the parts need not leave a positive matrix
-POOR_FOR_ONE_TERM = 0.15  # the whitened sampler's moves are slow only where several terms compete
+# The whitened sampler's moves reach about these rates at the same cost; less where several terms compete.
+POOR_FOR_ONE, POOR_FOR_SEVERAL = Poor(0.15, 0.15), Poor(0.04, 0.02)
 SETTLED = 0.5  # posterior sds; the expansion about a step this short lands far closer
 
 
-class Moments(NamedTuple):
+class Marginals(NamedTuple):
     """Posterior means and variances: of the mean and log sigma at each row, and of the law's parameter."""
 
     means: list[np.ndarray]
@@ -43,7 +43,7 @@ class Moments(NamedTuple):
     log_scale: np.ndarray
 
     @classmethod
-    def of(cls, problem: Problem, pilot: Pilot) -> "Moments":
+    def of(cls, problem: Problem, pilot: Pilot) -> "Marginals":
         mean, sigma, prior = pilot.mean, pilot.sigma, problem.model.law.prior
         of_law = np.array([prior[0][0] if prior else 0.0])
         return cls(
@@ -57,11 +57,11 @@ def sample(
     blocks: Blocks, pilot: Pilot, settings: Sampling, backend: Backend, attempts: list[Attempt]
 ) -> tuple[Problem, Sampled]:
     """Raises `MixesPoorly` if moves with gradients would converge sooner. A cap that binds is raised."""
-    problem, moments = blocks.problem, Moments.of(blocks.problem, pilot)
+    problem, marginals = blocks.problem, Marginals.of(blocks.problem, pilot)
     while True:
         block = OneBlock.of(problem)
-        moments = block.settled(moments)
-        proposal = block.proposal(moments)
+        marginals = block.settled(marginals)
+        proposal = block.proposal(marginals)
         if (grown := problem.grown(proposal.level_probabilities)) is problem:
             likelihood, monitor = block.likelihood(proposal.centre), functools.partial(joint.monitor, problem)
             seed = np.random.SeedSequence(settings.seed)
@@ -73,7 +73,7 @@ def sample(
                 seed,
                 backend,
                 attempts=attempts,
-                poor=POOR if len(problem.smooths) > 1 else POOR_FOR_ONE_TERM,
+                poor=POOR_FOR_SEVERAL if len(problem.smooths) > 1 else POOR_FOR_ONE,
                 remedy=block.with_mean_given_sigma,
             )
             if (grown := problem.grown(joint.level_shares(problem, sampled.draws))) is problem:
@@ -97,23 +97,25 @@ class OneBlock:
         layout = Layout(len(problem.linear_prior.target), mean.spaces + sigma.spaces)
         return cls(problem, layout, (mean, sigma), _places(layout, mean, sigma, [mean.size, sigma.size]))
 
-    def settled(self, moments: Moments) -> Moments:
+    def settled(self, marginals: Marginals) -> Marginals:
         """Newton steps on the likelihood averaged over the posterior, as in variational inference."""
         layout, matrices = self.layout, [side.of_parameters for side in self.sides]
         places = _places(layout, *self.sides, [matrix.width for matrix in matrices])
         for _ in range(MAX_STEPS):
-            quadratic = _expansion(self._derivatives(moments), moments, matrices, places)
-            fit = learn_scales(layout, quadratic.with_prior(self.problem.linear_prior), moments.log_scale)[0]
+            quadratic = _expansion(self._derivatives(marginals), marginals, matrices, places)
+            fit = learn_scales(layout, quadratic.with_prior(self.problem.linear_prior), marginals.log_scale)[
+                0
+            ]
             *means, of_law = (fit.parameters[own] for own in places)
             *roots, root_of_law = (fit.root[own] for own in places)
             means = [*map(DesignMatrix.__matmul__, matrices, means), of_law if of_law.size else np.zeros(1)]
             variances = [*map(DesignMatrix.variances, matrices, roots), np.sum(root_of_law**2)[None]]
-            steps = [new - old for new, old in zip(means, moments.means, strict=True)]
-            limits = 2 * np.exp(moments.means[1]) / np.sqrt(self.problem.rows.weight[0]), 1.0, 0.7
-            moments = Moments(
+            steps = [new - old for new, old in zip(means, marginals.means, strict=True)]
+            limits = 2 * np.exp(marginals.means[1]) / np.sqrt(self.problem.rows.weight[0]), 1.0, 0.7
+            marginals = Marginals(
                 [
                     old + step.clip(-most, most)
-                    for old, step, most in zip(moments.means, steps, limits, strict=True)
+                    for old, step, most in zip(marginals.means, steps, limits, strict=True)
                 ],
                 [variances[0], *(np.minimum(variance, MAX_SPREAD) for variance in variances[1:])],
                 fit.log_scale,
@@ -122,22 +124,27 @@ class OneBlock:
                 np.all(step**2 <= SETTLED**2 * v + 1e-12) for step, v in zip(steps, variances, strict=True)
             ):
                 break
-        return moments
+        return marginals
 
-    def proposal(self, moments: Moments) -> Proposal:
-        derivatives, problem, sigma = self._derivatives(moments), self.problem, self.sides[1]
-        quadratic = _expansion(derivatives, moments, [side.matrix for side in self.sides], self.places)
+    def proposal(self, marginals: Marginals) -> Proposal:
+        derivatives, problem, sigma = self._derivatives(marginals), self.problem, self.sides[1]
+        quadratic = _expansion(derivatives, marginals, [side.matrix for side in self.sides], self.places)
         terms = range(problem.mean_terms, len(self.layout.spaces))
         chosen = np.eye(sigma.linear_size, self.layout.linear_size, self.sides[0].linear_size)
         unused = (np.zeros((0, space.common.size)) for space in self.sides[0].spaces)
         right = BlockDiagonal((chosen, *unused, *sigma.matrix.right.blocks[1:]))
         matrix = DesignMatrix(sigma.matrix.dense, sigma.matrix.entries, right)
-        at_rows = moments.means[1], moments.variances[1], derivatives.observed, derivatives.curvature[1, 1]
+        at_rows = (
+            marginals.means[1],
+            marginals.variances[1],
+            derivatives.observed,
+            derivatives.curvature[1, 1],
+        )
         proposal = Proposal.of(
             self.layout,
             quadratic,
             problem.linear_prior,
-            moments.log_scale,
+            marginals.log_scale,
             LogSigma(terms, matrix, *at_rows),
         )
 
@@ -147,7 +154,7 @@ class OneBlock:
             curvature = max(1 / variance - problem.model.law.prior[0][1] ** -2, 0.0)
             anchor: tuple = (
                 np.eye(1, self.layout.size, of_law[0]),
-                moments.means[2],
+                marginals.means[2],
                 [variance],
                 [curvature],
                 [curvature],
@@ -158,7 +165,8 @@ class OneBlock:
             proposal = dataclasses.replace(proposal, anchors=anchors)
         return proposal
 
-    def with_mean_given_sigma(self, proposal: Proposal, pool: Pool, weights: np.ndarray) -> Proposal:
+    def with_mean_given_sigma(self, proposal: Proposal, *_: object) -> Proposal:
+        """The block's remedy, which needs no draws."""
         problem, matrices = self.problem, tuple(side.matrix for side in self.sides)
         y, weight, size = problem.rows.y[0], problem.rows.weight[0], self.sides[0].linear_size
         given = GivenSigma(matrices, self.places, size, y, weight, problem.model.law, problem.linear_prior)
@@ -172,11 +180,12 @@ class OneBlock:
             matrices, self.places, rows.y[0], rows.weight[0], model.link.blur, model.errors, centre
         )
 
-    def _derivatives(self, moments: Moments) -> "_Derivatives":
-        rows, model, (mean, eta, of_law) = self.problem.rows, self.problem.model, moments.means
+    def _derivatives(self, marginals: Marginals) -> "_Derivatives":
+        rows, model, (mean, eta, of_law) = self.problem.rows, self.problem.model, marginals.means
         unit = np.exp(eta) / np.sqrt(rows.weight[0])
         sds = [
-            np.maximum(np.sqrt(v), LEAST_SD * u) for v, u in zip(moments.variances, (unit, 1, 1), strict=True)
+            np.maximum(np.sqrt(v), LEAST_SD * u)
+            for v, u in zip(marginals.variances, (unit, 1, 1), strict=True)
         ]
         square = rows.weight[0] * (rows.y[0] - mean - NODES[:, None] * sds[0]) ** 2
         nodes, weights = (NODES, WEIGHTS) if model.law.prior else (np.zeros(1), np.eye(3, 1))
@@ -218,10 +227,13 @@ def _places(layout: Layout, mean: Layout, sigma: Layout, sizes: list[int]) -> tu
 
 
 def _expansion(
-    derivatives: _Derivatives, moments: Moments, matrices: list[DesignMatrix], places: tuple[np.ndarray, ...]
+    derivatives: _Derivatives,
+    marginals: Marginals,
+    matrices: list[DesignMatrix],
+    places: tuple[np.ndarray, ...],
 ) -> Quadratic:
-    """The log-likelihood's quadratic about the `moments`, in the columns of the two sides' `matrices`."""
-    (slopes, curvature, _), n = derivatives, len(moments.means[0])
+    """The log-likelihood's quadratic about the `marginals`, in the columns of the two sides' `matrices`."""
+    (slopes, curvature, _), n = derivatives, len(marginals.means[0])
     matrices = [*matrices, DesignMatrix.of(np.ones((n, len(places[2]))))]
     gram, (score, centre) = np.zeros((size := sum(map(len, places)), size)), np.zeros((2, size))
     roots = []
@@ -229,7 +241,7 @@ def _expansion(
         gram[np.ix_(own, own)] = square = matrix.gram(curvature[i, i])
         roots.append(generalised_root(square))
         score[own] = matrix.sums(slopes[i])
-        centre[own] = roots[i] @ (matrix.sums(curvature[i, i] * moments.means[i]) @ roots[i])
+        centre[own] = roots[i] @ (matrix.sums(curvature[i, i] * marginals.means[i]) @ roots[i])
     # Under a symmetric law, the mean and the law's parameter are orthogonal.
     room = MOST_CORRELATED**2
     for i, j in ((2, 1), (0, 1)):

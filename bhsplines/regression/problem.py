@@ -153,6 +153,7 @@ class Problem:
         """Sigma's parameters and terms, for responses that are residuals and already hold the blur."""
         own, prior, rows = slice(self.mean_terms, None), self.linear_prior, self.rows
         p, units, noise = len(rows.mean_linear), self.units, self.noise
+        linear = slice(p, p + len(rows.sigma_linear))  # without the law's parameter
         return dataclasses.replace(
             self,
             units=dataclasses.replace(units, origin=units.origin[:0], matrix=units.matrix[:0, :0]),
@@ -162,7 +163,8 @@ class Problem:
             mean_matrix=DesignMatrix.of(self.mean_matrix.dense[:, :0]),
             starts=self.starts._replace(means=[np.zeros(0)]),
             smooths=self.smooths[own],
-            linear_prior=LinearPrior(prior.root[p:, p:], prior.target[p:]),
+            linear_prior=LinearPrior(prior.root[linear, linear], prior.target[linear]),
+            errors="normal",
             noise=noise._replace(floor=0.0) if isinstance(self.sigma_prior.sigma_link(noise), Exp) else noise,
             mean_terms=0,
         )

@@ -10,7 +10,7 @@ import numpy as np
 from bhsplines.bases.design_matrix import DesignMatrix
 from bhsplines.errors import InputError
 from bhsplines.inputs import Arrays, Design, Side
-from bhsplines.inputs.rank import least_squares, whiten
+from bhsplines.inputs.rank import is_sparse, least_squares, whiten
 from bhsplines.likelihoods import Points
 from bhsplines.priors import Box, LinearPrior, Normal, Uniform
 
@@ -96,13 +96,16 @@ class Starts(NamedTuple):
 
     @classmethod
     def of(cls, rows: Points, matrix: DesignMatrix, side: Side, linear: np.ndarray) -> "Starts":
-        """Only the dense columns of the mean's whitened `matrix` count, as the rest indicate categories."""
+        """`matrix` is the whitened `linear`. The sparse columns of a large factor are left aside."""
         columns, weight, means = matrix.dense, rows.weight[0], [np.zeros(matrix.width)]
+        if matrix.entries.width:
+            dense = linear[:, ~is_sparse(linear)]
+            columns = whiten(dense, weight, side.names[: dense.shape[1]], side="mean").columns(dense).dense
         is_high = np.einsum("ij,ij->i", columns, columns) * weight > HIGH_LEVERAGE * columns.shape[1]
         if is_high.any() and not matrix.entries.width:
-            # A small category keeps its rows, or rounding would decide its effect.
+            # A small category keeps its rows, or rounding would decide its effects.
             for codes in side.category_codes(linear).values():
-                is_high &= np.bincount(codes, ~is_high)[codes] > 0
+                is_high &= (np.bincount(codes, is_high) <= np.bincount(codes) / 2)[codes]
         if is_high.any():
             root = np.sqrt(weight[~is_high])
             other = np.linalg.lstsq(columns[~is_high] * root[:, None], rows.y[0, ~is_high] * root)[0]
@@ -115,7 +118,7 @@ class Starts(NamedTuple):
             if (
                 other @ other > 1
             ):  # the columns are whitened, so the fitted values move by over one residual sd
-                means.append(np.pad(other, (0, matrix.width - len(other))))
+                means.append(np.linalg.solve(matrix.gram(weight), matrix.sums(weight * (columns @ other))))
         return cls(means, is_high & (len(means) > 1))
 
 

@@ -32,6 +32,7 @@ TOLERANCE = 0.05  # on the range, over draws, of the error that a shortcut makes
 CAREFUL = Tuning(target_acceptance=0.92, turn=1.8)
 
 Monitor = Callable[[Any], Mapping[str, np.ndarray]]
+IsPoor = Callable[[float, int], bool]  # from the smallest ESS, and the draws per chain
 Run = Callable[[int], tuple[Any, Any]]  # to draws and their statistics, which are None for exact draws
 
 
@@ -49,7 +50,6 @@ class Sampled:
     attempt: Attempt
     attempts: list[Attempt]  # the earlier ones
     backend: Backend | None = None
-    patience: int = 0  # draws per chain before a kernel is given up
     count: int = 0  # per chain
     draws: Any = None
     stats: Any = None
@@ -60,28 +60,35 @@ class Sampled:
         self._draw(count)
         self._diagnose()
 
-    def until_converged(self, parameters: int, poor: float = 0.0, first: int | None = None) -> "Sampled":
+    def until_converged(
+        self, parameters: int, is_poor: IsPoor | None = None, first: int | None = None
+    ) -> "Sampled":
         """Go on until every monitored quantity has converged, or the draws run out.
 
-        If they have not converged and the smallest ESS per draw is under `poor`, this attempt joins the
-        earlier ones and `MixesPoorly` is raised.
+        If they have not converged and the run `is_poor`, this attempt joins the earlier ones and
+        `MixesPoorly` is raised.
         """
         least, limit = self.settings.draw_range(parameters)
+
+        def gives_up(found: Convergence) -> bool:
+            ess = self.settings.target_ess / found.shortfall
+            return not found.converged and is_poor is not None and is_poor(ess, self.count)
+
         self.extend(first or least)
         while not (found := self.convergence).converged:
-            laggards = found.laggards
-            while not found.converged and self.count < limit and not self._is_poor(found, poor):
+            if gives_up(found):
+                self.attempts[:] = found.dropped("it mixed poorly")
+                raise MixesPoorly
+            if self.count >= limit:
+                break
+            laggards = found.laggards  # until these pass, the others need no new diagnosis
+            while not found.converged and self.count < limit and not gives_up(found):
                 # One long stay of a chain is what usually falls short, and against that the ESS grows as
                 # the square of the draws.
                 growth = np.clip(math.sqrt(1.3 * found.shortfall) - 1, 0.25, 2.0)
                 self._draw(min(math.ceil(self.count * growth), limit - self.count))
                 found = self._found(laggards)
             self._diagnose()
-            if not self.convergence.converged and self._is_poor(self.convergence, poor):
-                self.attempts[:] = self.convergence.dropped("it mixed poorly")
-                raise MixesPoorly
-            if self.count >= limit:
-                break
         return self
 
     def keep_up_with(self, other: "Sampled") -> None:
@@ -100,10 +107,6 @@ class Sampled:
         new = self.run(count)
         self.draws, self.stats = join([(self.draws, self.stats), new]) if self.count else new
         self.count += count
-
-    def _is_poor(self, found: Convergence, poor: float) -> bool:
-        ess = self.settings.target_ess / found.shortfall
-        return self.count >= self.patience and ess < poor * self.count * self.settings.chains
 
     def _found(self, names: Sequence[str] | None = None) -> Convergence:
         """The diagnostics of all the monitored quantities, or of those named."""
@@ -158,7 +161,8 @@ def sample_whitened(
     def finish(chains: Chains, poor: float, kernel: str, tries: int = 1) -> Sampled:
         run = functools.partial(advance, chains, bar=bar, stage="sampling")
         attempt = Attempt(kernel + wider, np.nan, proposals_per_draw=tries)
-        return Sampled(run, monitor, settings, attempt, attempts, backend).until_converged(target.size, poor)
+        sampled = Sampled(run, monitor, settings, attempt, attempts, backend)
+        return sampled.until_converged(target.size, lambda ess, count: ess < poor * count * settings.chains)
 
     def independent(target: PooledTarget, seed: np.random.SeedSequence, poor: float) -> Sampled:
         chains = Chains(Independent(target, 1), settings.chains, seed, backend)

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import fdtrc, ndtri
 
-from bhsplines.regression.checks.algebra import generalised_root
 from bhsplines.regression.draws import Estimate
+from bhsplines.regression.pilot.squares import bounded_scores, square_bound
 from bhsplines.regression.residuals import Fitted
-from bhsplines.regression.robust.squares import bounded_scores, square_bound
+from bhsplines.samplers.blocks.ridge import generalised_root
 
 MAX_ROWS = 200_000  # beyond which a fixed random sample is tested
 _MAX_CELLS = 30_000_000

@@ -14,8 +14,8 @@ from bhsplines.regression.checks.influence import influential_rows
 from bhsplines.regression.checks.least_squares import Contrast, disagreement
 from bhsplines.regression.checks.shape import error_shape
 from bhsplines.regression.draws import ALONE, Estimate
+from bhsplines.regression.pilot.wild import WILD
 from bhsplines.regression.residuals import Fitted
-from bhsplines.regression.robust.wild import WILD
 from bhsplines.results.output import printable
 
 WIDTH = 100

@@ -13,9 +13,9 @@ from scipy.special import ndtr
 
 from bhsplines.bases.design_matrix import DesignMatrix
 from bhsplines.inputs import Side, whiten
-from bhsplines.regression.checks.algebra import generalised_root
 from bhsplines.regression.draws import ALONE, Estimate
 from bhsplines.regression.residuals import Fitted
+from bhsplines.samplers.blocks.ridge import generalised_root
 
 FALSE_ALARMS = 0.01  # for all the coefficients together
 _SUSPECT = 0.1  # for each one, once the mean is in doubt

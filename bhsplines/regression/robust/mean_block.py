@@ -6,8 +6,8 @@ import numpy as np
 
 from bhsplines.likelihoods.blocks import GaussianBlock
 from bhsplines.regression import joint
-from bhsplines.regression.robust.designs import Blocks
-from bhsplines.regression.robust.pilot import MeanFit
+from bhsplines.regression.pilot.designs import Blocks
+from bhsplines.regression.pilot.rounds import MeanFit
 from bhsplines.runtime.backend import Backend
 from bhsplines.samplers.blocks import ridge
 from bhsplines.samplers.blocks.columns import Quadratic

@@ -8,9 +8,8 @@ import numpy as np
 
 from bhsplines.likelihoods.blocks import SquaresBlock
 from bhsplines.regression import joint
-from bhsplines.regression.problem import Problem
-from bhsplines.regression.robust.designs import Blocks, SigmaDesign
-from bhsplines.regression.robust.pilot import (
+from bhsplines.regression.pilot.designs import Blocks, SigmaDesign
+from bhsplines.regression.pilot.rounds import (
     MeanFit,
     Pilot,
     SigmaFit,
@@ -18,6 +17,7 @@ from bhsplines.regression.robust.pilot import (
     at_points,
     expansion,
 )
+from bhsplines.regression.problem import Problem
 from bhsplines.runtime.backend import Backend
 from bhsplines.samplers.blocks import schedule
 from bhsplines.samplers.blocks.proposal import Pool, Proposal
@@ -56,7 +56,7 @@ class SigmaBlock:
             backend,
             remedy=self._refitted,
             attempts=attempts,
-            poor=schedule.POOR,
+            poor=schedule.Poor(schedule.POOR, schedule.POOR * (len(self._log_scale) < 2)),
         )
 
     def _about(self, eta: np.ndarray, precision: np.ndarray, anchors: int) -> Proposal:
@@ -75,13 +75,12 @@ class SigmaBlock:
         return Proposal.of(self._columns, quadratic, prior, self._log_scale, sigma)
 
     def _refitted(self, proposal: Proposal, pool: Pool, weights: np.ndarray) -> Proposal:
-        theta = proposal.theta(pool)
         chosen = np.argsort(weights)[-VARIANCE_DRAWS:]
         chosen = chosen[weights[chosen] > 1e-6]  # the others may be wild enough to overflow
+        theta = proposal.theta(Pool(*(a[chosen] for a in pool)))
         weights = weights[chosen] / weights[chosen].sum()
         moments = [
-            (eta @ weights, np.exp(-2 * eta) @ weights)
-            for _, eta in self._columns.matrix.products(theta[chosen].T)
+            (eta @ weights, np.exp(-2 * eta) @ weights) for _, eta in self._columns.matrix.products(theta.T)
         ]
         eta, precision = map(np.concatenate, zip(*moments, strict=True))
         return self._about(eta, precision, MANY_ANCHORS)

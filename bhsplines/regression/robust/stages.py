@@ -8,16 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from bhsplines.regression import joint
-from bhsplines.regression.caps import raised_for_cycles
 from bhsplines.regression.draws import LeftOut, RegressionDraws
+from bhsplines.regression.pilot.caps import settle
+from bhsplines.regression.pilot.designs import Blocks
+from bhsplines.regression.pilot.rounds import MeanFit, Pilot, fit_pilot
 from bhsplines.regression.problem import Problem
 from bhsplines.regression.robust import mean_block
-from bhsplines.regression.robust.designs import Blocks
 from bhsplines.regression.robust.law import learn_law, square_variance
-from bhsplines.regression.robust.pilot import MeanFit, Pilot, fit_pilot
 from bhsplines.regression.robust.sigma_block import SigmaBlock, sample_with_moves, sigma_at_rows
 from bhsplines.runtime.backend import Backend
-from bhsplines.samplers.blocks.proposal import level_laws
 from bhsplines.samplers.convergence import Attempt, Convergence
 from bhsplines.samplers.schedule import MixesPoorly, Sampled
 from bhsplines.samplers.settings import Sampling
@@ -78,25 +77,6 @@ def sample(
             pilot.squares.power,
         ),
     )
-
-
-def settle(problem: Problem) -> tuple[Blocks, Pilot]:
-    """The pilot, with default caps raised until they hold the mean, and any cycle in the residuals."""
-    pilot = None
-    while True:
-        blocks = Blocks(problem)
-        pilot = fit_pilot(blocks, pilot)
-        mean, squares, of_mean = pilot.mean, pilot.squares, blocks.of_mean
-        if any(smooth.can_grow for smooth in of_mean.smooths):
-            of_mean = of_mean.grown(level_laws(blocks.mean, mean.quadratic, mean.log_scale))
-        pulls, excess = mean.precision * mean.residual, squares.square / pilot.sigma.variance - squares.rows
-        smooths = (
-            *(s if of_mean is not blocks.of_mean else raised_for_cycles(s, pulls) for s in of_mean.smooths),
-            *(raised_for_cycles(smooth, excess) for smooth in blocks.of_sigma.smooths),
-        )
-        if all(new is old for new, old in zip(smooths, problem.smooths, strict=True)):
-            return blocks, pilot
-        problem = dataclasses.replace(problem, smooths=smooths)
 
 
 def _sample_sigma(

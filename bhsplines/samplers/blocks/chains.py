@@ -73,8 +73,9 @@ class BlockChains:
         seeds = self._seed.spawn(len(sizes))
 
         def one(call: int) -> tuple[Pool, np.ndarray]:
-            pool, theta, log_ratio = self.proposal.propose(np.random.default_rng(seeds[call]), sizes[call])
-            return pool, log_ratio + self._log_likelihoods(theta) if self.likelihood else 0 * log_ratio
+            with np.errstate(all="ignore"):  # a proposal that overflows gets no weight, and is rejected
+                pool, theta, ratio = self.proposal.propose(np.random.default_rng(seeds[call]), sizes[call])
+                return pool, ratio + self._log_likelihoods(theta) if self.likelihood else 0 * ratio
 
         threads = self.backend.threads if ways > 1 and not self.backend.in_lockstep else 1
         pool, log_weights = jax.tree.map(
@@ -114,9 +115,10 @@ class BlockChains:
         """
         thresholds = -np.random.default_rng(self._seed.spawn(1)[0]).standard_exponential(offered.shape)
         thresholds[:, 0] = -np.inf
-        # Only differences count, and about their middle they keep their digits in any precision.
+        # Only differences count, and about the usual weight they keep their digits in any precision.
+        usual = np.median(offered[offered > NEVER]) if offered.max() > NEVER else 0.0
         flat = np.full((2, -(-offered.size // WAVE) * WAVE), NEVER)
-        flat[0, : offered.size] = (offered - np.median(offered)).ravel()
+        flat[0, : offered.size] = (offered - usual).ravel()
         flat[1, : offered.size] = thresholds.ravel()
         index = np.zeros(flat.shape[1], int)
         for start in range(0, offered.size, WAVE):

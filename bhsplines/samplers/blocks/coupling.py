@@ -59,7 +59,7 @@ class Coupling:
         return max(CHUNK_CELLS // ((sum(rest) + 1) * (sum(rest) + first + 1)), 64)
 
 
-class Normal:
+class Conditional:
     """Each proposal's Gaussian, given its levels and scales, as a linear map of z ~ N(`centre`, I).
 
     `precision` and `pull` (proposal, direction) are each direction's own, and begin with the coupled ones.
@@ -103,7 +103,9 @@ class Normal:
         matrix[:, size + 1 :, :size] += slopes[..., rest]
         diagonal = np.einsum("ijj->ij", matrix)
         diagonal[:, :size] += precision[:, rest] * (1 + 1e-9)
-        diagonal[:, size:] = 1e300
+        diagonal[:, size:] = (
+            1e300  # keeps the matrix positive; these rows' own part of the factor is not read
+        )
         factor = np.linalg.cholesky(matrix)
         self.slopes[..., rest], self._coupled = (
             factor[:, size + 1 :, :size],

@@ -71,7 +71,7 @@ class GivenSigma:
         matrix[:, k, :k] += (self.prior.target[:k] - theta[:, :k] @ root.T) @ root
         diagonal = np.einsum("ijj->ij", matrix)
         diagonal[:, :k] += 1e-6 * diagonal[:, :k].sum(1, keepdims=True)  # covers single precision's rounding
-        diagonal[:, k] = 1e300
+        diagonal[:, k] = 1e300  # the pull stands as a last row, as in `coupling.Conditional`
         factor = np.linalg.cholesky(matrix)
         theta[:, :k] += solve_transposed(factor, factor[:, k, :k] + z)
         return -np.log(np.einsum("ijj->ij", factor)[:, :k]).sum(1)

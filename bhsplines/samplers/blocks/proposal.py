@@ -14,7 +14,7 @@ from bhsplines.likelihoods import Coefficients
 from bhsplines.priors import LinearPrior
 from bhsplines.samplers.blocks.box import draw_in_box
 from bhsplines.samplers.blocks.columns import Layout, Quadratic
-from bhsplines.samplers.blocks.coupling import Coupling, Normal
+from bhsplines.samplers.blocks.coupling import Conditional, Coupling
 from bhsplines.samplers.blocks.given_sigma import GivenSigma
 from bhsplines.samplers.blocks.ridge import Ridge, inverse_root, learn_scales
 from bhsplines.samplers.blocks.tables import Spectrum, Table, others_integrated_out
@@ -190,51 +190,50 @@ class Proposal:
             log_ratio += space.term.log_hyperprior(*drawn) - global_logpdf(jump, *drawn)
         return level.T, log_scale.T, log_ratio
 
+    def _conditional(self, level: np.ndarray, prior: np.ndarray) -> tuple[Conditional, np.ndarray]:
+        """The Gaussian of the directions in the order of their drawing, and each one's own precision."""
+        order, shape = self._order, (len(level), self.size)
+        curvature, pull = np.ones(shape), np.zeros(shape)  # as for the linear part, which stays z
+        for spectrum, own, rows in zip(self.spectra, self._places, level.T, strict=True):
+            curvature[:, own], pull[:, own] = spectrum.curvature.take(rows, 0), spectrum.pull.take(rows, 0)
+        precision, pull = curvature.take(order.directions, 1) + prior, pull.take(order.directions, 1)
+        slopes = [at.take(level[:, i], 0) for i, at in order.of_terms.items()]
+        slopes.append(np.broadcast_to(order.of_linear, (len(level), *order.of_linear.shape)))
+        return Conditional(precision, pull, np.concatenate(slopes, axis=2), level, self.coupling), precision
+
     def _given_levels(
         self, rng: np.random.Generator, level: np.ndarray, log_scale: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Values whose linear part is still z, and the log of the terms' prior over their density."""
-        count, p, (order, inverse, leading, of_terms, of_linear) = (
-            len(level),
-            self.layout.linear_size,
-            self._order,
-        )
-        sizes = [p, *(own.stop - own.start for own in self._places)]
-        prior = np.column_stack([np.zeros(count), np.exp(-2 * log_scale)]).take(
-            np.repeat(range(len(sizes)), sizes)[order], 1
-        )
-        precision, pull = np.ones((count, self.size)), np.zeros((count, self.size))
-        for spectrum, own, rows in zip(self.spectra, self._places, level.T, strict=True):
-            precision[:, own], pull[:, own] = spectrum.curvature.take(rows, 0), spectrum.pull.take(rows, 0)
-        precision, pull = precision.take(order, 1) + prior, pull.take(order, 1)
-        slopes = [at.take(level[:, i], 0) for i, at in of_terms.items()]
-        slopes.append(np.broadcast_to(of_linear, (count, *of_linear.shape)))
-        normal = Normal(precision, pull, np.concatenate(slopes, axis=2), level, self.coupling)
+        order, p, of_terms = self._order, self.layout.linear_size, np.exp(-2 * log_scale)
+        sizes, leading = [own.stop - own.start for own in self._places], slice(order.leading)
+        owner = np.repeat(np.arange(len(sizes) + 1), [p, *sizes])[order.directions]
+        prior = np.column_stack([np.zeros(len(level)), of_terms]).take(owner, 1)  # precisions
+        normal, precision = self._conditional(level, prior)
 
-        z, log_ratio = rng.standard_normal(prior.shape, np.float32).astype(float), normal.log_jacobian
+        z = rng.standard_normal(prior.shape, np.float32).astype(float)
+        log_ratio = normal.log_jacobian.copy()
         if self.anchors is not None:  # only the directions that the data inform can be off
-            log_ratio = log_ratio - stretch(
-                rng, z[:, :leading], precision[:, :leading] > 1.25 * prior[:, :leading]
-            )
-        log_ratio = log_ratio + np.vecdot(z, z) / 2
+            log_ratio -= stretch(rng, z[:, leading], precision[:, leading] > 1.25 * prior[:, leading])
+        log_ratio += np.vecdot(z, z) / 2
         for i, categories in self.categories.items():
-            log_ratio += categories.skew(
-                own := z.take(at := inverse[self._places[i]], 1), np.exp(-2 * log_scale[:, i])
-            )
+            at = order.inverse[self._places[i]]
+            own = z.take(at, 1)
+            log_ratio += categories.skew(own, of_terms[:, i])
             z[:, at] = own
-        if self.anchors is not None and len(of_linear):
-            centres = np.vecdot(normal.slopes, normal.centre[:, None, :leading])
+        if self.anchors is not None and len(self.anchors.rows):
+            centres = np.vecdot(normal.slopes, normal.centre[:, None, leading])
             centres += self.anchors.rows[:, :p] @ self.linear_mean
-            log_ratio += self.anchors.skew(z[:, :leading], normal.slopes, centres)
+            log_ratio += self.anchors.skew(z[:, leading], normal.slopes, centres)
         values = normal.place(normal.centre + z)
-        log_ratio -= np.vecdot(values * prior, values) / 2 + log_scale @ sizes[1:]
-        return values.take(inverse, 1), log_ratio
+        log_ratio -= np.vecdot(values * prior, values) / 2 + log_scale @ sizes
+        return values.take(order.inverse, 1), log_ratio
 
 
 class _Order(NamedTuple):
     """The directions as they are drawn: the coupled ones, others that the data inform, and then the rest."""
 
-    order: np.ndarray
+    directions: np.ndarray
     inverse: np.ndarray
     leading: int  # how many come before the rest; the last of them are the linear part's
     of_terms: dict[int, np.ndarray]  # log sigma's slopes at the anchors: (level, anchor, leading direction)

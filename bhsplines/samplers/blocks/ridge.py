@@ -36,6 +36,19 @@ def inverse_root(precision: np.ndarray, diagonal: np.ndarray | float = 0.0) -> n
     raise np.linalg.LinAlgError("The precision is not positive definite.")
 
 
+def generalised_root(gram: np.ndarray) -> np.ndarray:
+    """R (columns, rank) with R' gram R = I, so that R R' is a generalised inverse of `gram`."""
+    diagonal = np.diag(gram)
+    norms = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
+    if not gram.size:
+        return gram
+    factor, order, rank, _ = lapack.dpstrf(gram / np.outer(norms, norms), tol=1e-10)
+    root = np.zeros((len(gram), rank))
+    if rank:
+        root[order[:rank] - 1] = lapack.dtrtri(np.triu(factor[:rank, :rank]))[0]
+    return root / norms[:, None]
+
+
 def solve(layout: Layout, likelihood: Quadratic, log_scale: np.ndarray) -> Ridge:
     """The fit at these scales."""
     prior = np.zeros(len(likelihood.score))

@@ -28,6 +28,16 @@ MOST_TRIES = 32
 Remedy = Callable[[Proposal, Pool, np.ndarray], Proposal]
 
 
+class Poor(NamedTuple):
+    """Under what rates another kernel would converge sooner."""
+
+    moving: float  # at which a chain forgets its state, in the trial
+    ess_per_draw: float = 0.0
+
+
+NEVER_POOR = Poor(0.0)
+
+
 class _Trial(NamedTuple):
     chains: BlockChains
     pool: Pool
@@ -74,12 +84,12 @@ def sample_block(
     remedy: Remedy | None = None,
     first: int | None = None,
     attempts: list[Attempt],
-    poor: float = 0.0,
+    poor: Poor = NEVER_POOR,
 ) -> Sampled:
     """Sample a block, and add what was tried to `attempts`.
 
-    `remedy` makes a better but costlier proposal, from weighted draws. If the chains forget their state at a
-    rate under `poor`, `MixesPoorly` is raised for another kernel to take over.
+    `remedy` makes a better but costlier proposal, from weighted draws. If the jumps are `poor`, or cannot
+    converge within the limit on the draws, `MixesPoorly` is raised for another kernel to take over.
     """
     if backend.precision == "float32" and likelihood is not None:
         backend = _in_float32_if_precise(proposal, likelihood, backend, attempts)
@@ -87,7 +97,7 @@ def sample_block(
         chains, kernel = BlockChains(proposal, None, settings.chains, seed, backend), EXACT
     else:
         best = _refit(proposal, likelihood, settings.chains, seed, backend, remedy, attempts)
-        if best.moving < poor:
+        if best.moving < poor.moving:
             attempts.append(Attempt(INDEPENDENT, best.acceptance, outcome="too few proposals were accepted"))
             raise MixesPoorly
         moving = np.clip(best.moving, 1e-3, 1 - STAYING)
@@ -99,21 +109,22 @@ def sample_block(
                 settings.draw_range(proposal.size),
             )
             first = min(max(least, math.ceil(least * FULL_ESS * (1 + staying) / (1 - staying))), most)
+    least, limit = settings.draw_range(proposal.size)
+
+    def is_poor(ess: float, count: int) -> bool:
+        """Against one long stay of a chain, the ESS grows as the square of the draws; it cannot do better."""
+        is_hopeless = ess * (limit / count) ** 2 < settings.target_ess
+        return is_hopeless or (
+            count >= PATIENCE * least and ess < poor.ess_per_draw * count * settings.chains
+        )
+
     with settings.progress_bar() as bar:
         run = functools.partial(advance, chains, bar=bar, stage="sampling")
         attempt = Attempt(kernel, np.nan, proposals_per_draw=chains.tries)
-        sampled = Sampled(
-            run,
-            monitor,
-            settings,
-            attempt,
-            attempts,
-            backend,
-            PATIENCE * settings.draw_range(proposal.size)[0],
+        sampled = Sampled(run, monitor, settings, attempt, attempts, backend)
+        return sampled.until_converged(
+            proposal.size, is_poor if poor.moving and not settings.draws else None, first
         )
-        # With several terms, no other kernel would outrun jumps that passed their trial.
-        may_give_up = not settings.draws and len(proposal.tables) < 2
-        return sampled.until_converged(proposal.size, poor * may_give_up, first)
 
 
 def _refit(

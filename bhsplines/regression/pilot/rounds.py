@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from bhsplines.bases.design_matrix import DesignMatrix
+from bhsplines.regression.pilot.designs import Blocks, SigmaDesign
+from bhsplines.regression.pilot.squares import Squares
+from bhsplines.regression.pilot.wild import wild_residuals, wild_responses
 from bhsplines.regression.problem import SET_ASIDE
-from bhsplines.regression.robust.designs import Blocks, SigmaDesign
-from bhsplines.regression.robust.squares import Squares
-from bhsplines.regression.robust.wild import wild_residuals, wild_responses
 from bhsplines.samplers.blocks.columns import Columns, Quadratic
 from bhsplines.samplers.blocks.ridge import Ridge, learn_scales
 
