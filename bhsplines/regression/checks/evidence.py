@@ -64,10 +64,13 @@ def heteroskedasticity(fit: Estimate, fitted: Fitted, leverage: np.ndarray, show
     eta = np.sum(fitted.eta_parts, 0)
     residual = (fitted.residual * np.sqrt(fitted.weights))[rows] / np.sqrt(1 - leverage[rows])
 
+    # The other terms have risen to meet the largest squares, which would make chance look like evidence.
+    held_out = residual if fit.left_out is None else residual * np.exp(fit.left_out.pull[rows])
+
     def given_the_rest(i: int) -> float:
         term, others = blocks[i], [column for j, span in enumerate(spans[:-1]) if j != i for column in span]
         sigma = draws.to_sigma(eta[rows] - term.eta[rows] + term.eta.mean())
-        return tester.p_value(residual / sigma, others, [spans[i][:size] for size in term.sizes])
+        return tester.p_value(held_out / sigma, others, [spans[i][:size] for size in term.sizes])
 
     def ratio(term: _Term) -> float:
         ends = draws.to_sigma(eta.mean() - term.eta.mean() + np.array([term.eta.min(), term.eta.max()]))
