@@ -77,10 +77,12 @@ def calibrate(prior, replicates, fitted_prior=None, seed=0):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=500)
-    replicates = parser.parse_args().replicates
+    parser.add_argument("--only", choices=CASES, nargs="+", default=list(CASES), metavar="PRIOR")
+    options = parser.parse_args()
+    replicates = options.replicates
     table = Table("Prior", "Replicates", "Skipped", "Uniformity of ranks, p", "Coverage of 90% intervals")
-    for name, prior in CASES.items():
-        result = calibrate(prior, replicates)
+    for name in options.only:
+        result = calibrate(CASES[name], replicates)
         table.row(name, replicates, result.skipped, f"{result.p_value:.2f}", f"{result.coverage:.1%}")
 
 

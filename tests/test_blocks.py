@@ -19,7 +19,7 @@ from bhsplines.regression.pilot.designs import Blocks
 from bhsplines.regression.pilot.rounds import MeanFit
 from bhsplines.regression.problem import Problem
 from bhsplines.runtime.backend import Backend
-from bhsplines.samplers.blocks import coupling, proposal, schedule, tails
+from bhsplines.samplers.blocks import coupling, proposal, schedule, tails, trials
 from bhsplines.samplers.blocks.chains import NEVER, BlockChains
 from bhsplines.samplers.blocks.columns import Columns, Space
 from bhsplines.samplers.settings import Sampling
@@ -66,8 +66,8 @@ def test_sigmas_block():
 
 @pytest.mark.parametrize("needs_remedy", [0.0, 1.0])
 def test_sigmas_block_after_refits(monkeypatch, needs_remedy):
-    monkeypatch.setattr(schedule, "GOOD", 1.0)
-    monkeypatch.setattr(schedule, "NEEDS_REMEDY", needs_remedy)
+    monkeypatch.setattr(trials, "GOOD", 1.0)
+    monkeypatch.setattr(trials, "NEEDS_REMEDY", needs_remedy)
     error, sampler = sigma_error()
     assert error < LIMIT and sampler["outcome"].iloc[0] == "the proposal was refitted"
 

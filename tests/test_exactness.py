@@ -303,7 +303,7 @@ def one_block(request, monkeypatch):
     """Keep the sampler to one block, with or without its remedy."""
     proposal = OneBlock.proposal
     monkeypatch.setattr(joint, "sample", None)
-    monkeypatch.setattr("bhsplines.samplers.blocks.schedule.NEEDS_REMEDY", 0.0)
+    monkeypatch.setattr("bhsplines.samplers.blocks.trials.NEEDS_REMEDY", 0.0)
     if request.param:
         monkeypatch.setattr(
             OneBlock,

@@ -16,7 +16,8 @@ from bhsplines.inputs.formula import Terms, parse_formula, parse_sigma
 from bhsplines.inputs.groups import Group, within_group
 from bhsplines.inputs.names import listing
 from bhsplines.inputs.options import ReadOptions
-from bhsplines.inputs.sides import Side, SideData, Subset
+from bhsplines.inputs.sides import Side, SideData
+from bhsplines.inputs.subset import Subset
 from bhsplines.inputs.table import Table, load
 from bhsplines.inputs.transforms import State
 

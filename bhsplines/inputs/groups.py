@@ -8,7 +8,8 @@ import numpy as np
 from bhsplines.inputs.expressions import Evaluator
 from bhsplines.inputs.formula import Terms
 from bhsplines.inputs.rank import independent_columns
-from bhsplines.inputs.sides import Side, Subset, categories_of
+from bhsplines.inputs.sides import Side, categories_of
+from bhsplines.inputs.subset import Subset
 from bhsplines.inputs.table import Table
 
 ROUNDING = 1e-7  # the share of a column below which another has no part in it

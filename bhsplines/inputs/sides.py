@@ -18,6 +18,7 @@ from bhsplines.inputs.expressions import Evaluator
 from bhsplines.inputs.factors import Factor, WrittenSmooth
 from bhsplines.inputs.formula import Terms
 from bhsplines.inputs.names import listing
+from bhsplines.inputs.subset import Subset
 from bhsplines.inputs.transforms import learn_polynomials, polynomials
 
 _Part = tuple[Factor, int]  # a factor, and which of its categories or polynomials
@@ -68,15 +69,6 @@ class SideData(NamedTuple):
     def take(self, rows: slice) -> "SideData":
         smooths = tuple(SmoothData(x[rows], None if by is None else by[rows]) for x, by in self.smooths)
         return SideData(self.linear[rows], smooths)
-
-
-class Subset(NamedTuple):
-    """The columns that one group of a table can tell apart."""
-
-    kept: list[int]  # among the columns of the group's own categories
-    relations: list[list[float]]  # (kept, other): how they make up the others in the group's rows
-    names: list[str]  # what their coefficients are, in terms of the whole table's
-    shared: list[str]  # the names of the whole table's coefficients
 
 
 def _category_values(factor: Factor, evaluate: Evaluator) -> Any:
@@ -289,21 +281,9 @@ class Side:
             SmoothData(x[term], np.asarray(column(term.by, i), dtype=np.float64) if term.by else None)
             for term, i in self._sources
         ]
-        return SideData(linear if self.subset is None else self._kept(linear, evaluate), tuple(smooths))
-
-    def _kept(self, linear: np.ndarray, evaluate: Evaluator) -> np.ndarray:
-        """The subset's columns, refusing rows that need a coefficient which the group could not identify."""
-        assert self.subset is not None
-        kept, others = linear[:, self.subset.kept], np.delete(linear, self.subset.kept, axis=1)
-        relations = np.reshape(self.subset.relations, (kept.shape[1], others.shape[1]))
-        is_off = np.abs(others - kept @ relations) > 1e-6 * (np.abs(kept) @ np.abs(relations))
-        if is_off.any():
-            name = np.delete(self._own_names, self.subset.kept)[is_off.any(0).argmax()]
-            raise InputError(
-                f"The fit cannot predict {evaluate.table.rows.describe(is_off.any(1))}: in its group's rows, "
-                f"{str(name)!r} was constant or followed from the other terms, and here it does not."
-            )
-        return kept
+        if self.subset is not None:
+            linear = self.subset.of_columns(linear, self._own_names, evaluate.table.rows)
+        return SideData(linear, tuple(smooths))
 
 
 def _polynomials(factor: Factor, evaluate: Evaluator) -> list[np.ndarray]:

@@ -15,6 +15,7 @@ from bhsplines.runtime.threads import in_threads
 from bhsplines.samplers.blocks.proposal import Pool, Proposal
 from bhsplines.samplers.chains import join
 from bhsplines.samplers.independent import Stats, walk
+from bhsplines.samplers.schedule import MixesPoorly
 from bhsplines.samplers.whitened import Draw
 
 POOL = 1024  # the most proposals in one compiled call
@@ -81,6 +82,8 @@ class BlockChains:
         pool, log_weights = jax.tree.map(
             lambda *a: np.concatenate(a), *in_threads(one, range(len(sizes)), threads)
         )
+        if len(log_weights) >= PART and not np.isfinite(log_weights).any():  # or they would all look even
+            raise MixesPoorly
         return pool, np.where(np.isfinite(log_weights), np.maximum(log_weights, NEVER), NEVER)
 
     def _log_likelihoods(self, theta: np.ndarray) -> np.ndarray:
