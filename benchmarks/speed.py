@@ -2,7 +2,8 @@
 
 The measure is the smallest bulk ESS over beta and log sigma at 20 points, per second of the whole
 call, with 4 chains of 1,000 draws. NumPyro is handed our most probable levels, a dense mass matrix,
-and the better of the centred and non-centred forms. Compilation is reported apart.
+and the better of the centred and non-centred forms. Compilation is reported apart. We run twice: with
+the default errors, and with the peers' own law.
 
 The other peers run on the default prior's rows up to n = 10,000. Liesel-GAM and bamlss fit their own
 P-spline models, and only their draws after warm-up are timed.
@@ -57,6 +58,8 @@ def compare(name: str, case: Case, arguments: argparse.Namespace) -> dict:
     fit, quantities, first = ours(case, frame, 0)
     runs = [ours(case, frame, seed)[1:] for seed in range(1, repeats + 1)]
     seconds = float(np.median([seconds for _, seconds in runs]))
+    joint = case._replace(errors=case.law)  # the first of its calls compiles
+    of_joint = runs if joint == case else [ours(joint, frame, seed)[1:] for seed in range(repeats + 1)][1:]
     levels = numpyro_peer.likeliest_levels(case, frame)
     peer_runs, peer_compile = in_better_form(
         lambda centred, seed: numpyro_peer.fit(case, frame, levels, centred, probes, seed),
@@ -80,6 +83,7 @@ def compare(name: str, case: Case, arguments: argparse.Namespace) -> dict:
         "n": case.n,
         "levels": levels,
         "ours": [smallest_ess(draws) / seconds for draws, seconds in runs],
+        "joint": [smallest_ess(draws) / seconds for draws, seconds in of_joint],
         "seconds": seconds,
         "floor": floors.seconds(case),
         "compile": max(first - seconds, 0.0),
@@ -92,7 +96,6 @@ def main() -> None:
     known = CASES | ZHAO_CASES
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=f"any of {', '.join(known)}; or zhao")
-    parser.add_argument("--joint", action="store_true", help='errors="normal" in place of the default')
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--peer-seconds", type=float, default=30, help="for NumPyro's repeats of a row")
     parser.add_argument("--other-seconds", type=float, default=3, help="the same for each other peer")
@@ -106,8 +109,7 @@ def main() -> None:
 
     def measured() -> Iterator[dict]:
         for name in names:
-            case = known[name]._replace(errors=known[name].law) if arguments.joint else known[name]
-            results.append(compare(name, case, arguments))
+            results.append(compare(name, known[name], arguments))
             yield results[-1]
 
     text = report.Text()

@@ -60,21 +60,26 @@ def beside_numpyro(text: Text, results: Iterable[dict]) -> None:
 
 
 def beside_all(text: Text, results: list[dict]) -> None:
-    if not (results := [result for result in results if len(result["peers"]) > 1]):
+    if all(len(result["peers"]) == 1 for result in results):
         return
 
     def cells(result: dict, style: Callable[[dict], str]) -> dict[str, str]:
         peers = result["peers"]
-        return {name: style(peers[name]) if peers[name] else "failed" for name in NAMES if name in peers}
+        return {
+            name: "" if name not in peers else style(peers[name]) if peers[name] else "failed"
+            for name in NAMES
+            if any(name in other["peers"] for other in results)
+        }
 
     def speeds(result: dict) -> dict[str, str]:
         fastest, rate = max(_median_rates(result).items(), key=lambda item: item[1])
         return {
             **_work(result),
             "bhsplines": spread(result["ours"]),
+            "Under their law": spread(result["joint"]),
             **cells(result, lambda peer: spread(peer["rates"])),
             "Fastest peer": fastest,
-            "Ratio": f"{np.median(result['ours']) / rate:.1f}",
+            "Ratios": ", ".join(f"{np.median(result[key]) / rate:.1f}" for key in ("ours", "joint")),
         }
 
     text.paragraph("ESS/s beside every peer. For Liesel-GAM and bamlss, only draws after warm-up are timed.")
