@@ -170,12 +170,18 @@ class Predictor:
         """A function from a slice of the rows to a new array of their draws, (row, chain x draw)."""
         chains, draws, columns = self.linear.shape
         linear = self.linear.reshape(chains * draws, columns).T.copy()
-        terms = [(curve.by_point(x), by) for curve, (x, by) in zip(self.curves, data.smooths, strict=True)]
+        terms = []
+        for curve, (x, by) in zip(self.curves, data.smooths, strict=True):
+            own = np.arange(len(x)) if by is None else np.flatnonzero(by)  # a category's curve has few rows
+            terms.append((curve.by_point(x[own]), own, by))
 
         def evaluate(rows: slice) -> np.ndarray:
-            total = np.dot(data.linear[rows], linear)
-            for term, by in terms:
-                total += term(rows) if by is None else term(rows) * by[rows, None]
+            total, (start, stop, _) = np.dot(data.linear[rows], linear), rows.indices(len(data.linear))
+            for term, own, by in terms:
+                if by is None:
+                    total += term(rows)
+                elif (at := own[part := slice(*np.searchsorted(own, [start, stop]))]).size:
+                    total[at - start] += term(part) * by[at, None]
             return total
 
         return evaluate
