@@ -51,7 +51,7 @@ def test_vmapped_data_sets_match_and_survive_a_failure(fits):
         vmapped = bh.regress_many(
             datasets=iter([*FRAMES, ENGEL.assign(foodexp=np.nan)]), batch_size=3, **MODEL
         )
-    assert compilations() - before <= 5  # frames, the kernels tried, diagnostics
+    assert compilations() - before <= 12  # the jumps' two programs, and diagnostics of a few shapes
     assert isinstance(vmapped[-1], bh.FailedFit) and isinstance(vmapped[-1].error, bh.InputError)
     for one, other in zip(fits, vmapped, strict=False):
         assert other.converged

@@ -10,7 +10,7 @@ from scipy import stats
 import bhsplines as bh
 from benchmarks import coverage, false_alarms
 from benchmarks.error_laws import CONTINUOUS, LAWS, simulate
-from bhsplines.regression.robust import pilot
+from bhsplines.regression.pilot.squares import Squares
 from bhsplines.regression.ties import Ties
 from tests.test_check import hc3
 
@@ -39,7 +39,7 @@ def test_a_rows_own_pull_on_sigma_would_bias_the_mean(monkeypatch):
 
     left_out = gaps()
     assert abs(left_out.mean()) < 3 * stats.sem(left_out)
-    monkeypatch.setattr(pilot.Squares, "pull", lambda self, variance, spread: 0 * spread)
+    monkeypatch.setattr(Squares, "pull", lambda self, variance, spread: 0 * spread)
     change = gaps() - left_out
     assert change.mean() < -4 * stats.sem(change)
 

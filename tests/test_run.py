@@ -71,8 +71,8 @@ def test_the_smallest_config_gives_the_python_results_and_reports_a_bad_file(cap
     assert list(failures) == ["dataset", "error"] and list(failures["dataset"]) == ["bad"]
     assert list(datasets["status"]) == ["failed", "done", "done"]
     fit = bh.regress("foodexp ~ income", engel, sigma="s(income)", seed=int(datasets.loc["whole", "seed"]))
-    assert list(summary) == ["dataset", "coefficient", *fit.summary()]
-    pd.testing.assert_frame_equal(summary[2:].set_index("coefficient").iloc[:, 1:], fit.summary())
+    assert list(summary) == ["dataset", "coefficient", *fit.summary(), "reference"]
+    pd.testing.assert_frame_equal(summary[2:].set_index("coefficient").iloc[:, 1:-1], fit.summary())
     record = json.loads(Path("out/run.json").read_text())
     assert record["finished"] and record["config"] == tomllib.loads(Path("run.toml").read_text())
     assert (

@@ -30,7 +30,7 @@ NODES = np.sqrt(3) * np.array([-1.0, 0.0, 1.0])
 WEIGHTS = np.array([[1, 4, 1], [-(3**0.5), 0, 3**0.5], [2, -4, 2]]) / 6
 LEAST_SD = 1e-3  # over which differences are taken, in units of sigma or of a logarithm
 MOST_CORRELATED = 0.9  # the observed curvature between the parts need not leave a positive matrix
-# The whitened sampler's moves reach about these rates at the same cost; less where several terms compete.
+# The whitened sampler's moves reach about these rates at the same cost; less with several smooth covariates.
 POOR_FOR_ONE, POOR_FOR_SEVERAL = Poor(0.15, 0.15), Poor(0.04, 0.02)
 SETTLED = 0.5  # posterior sds; the expansion about a step this short lands far closer
 
@@ -73,7 +73,9 @@ def sample(
                 seed,
                 backend,
                 attempts=attempts,
-                poor=POOR_FOR_SEVERAL if len(problem.smooths) > 1 else POOR_FOR_ONE,
+                poor=POOR_FOR_SEVERAL
+                if sum(len(smooth.caps) for smooth in problem.smooths) > 1
+                else POOR_FOR_ONE,
                 remedy=block.with_mean_given_sigma,
             )
             if (grown := problem.grown(joint.level_shares(problem, sampled.draws))) is problem:

@@ -17,7 +17,7 @@ from bhsplines.samplers.settings import Sampling
 POOR = 0.01  # a rate of forgetting, or an ESS per draw, at which moves with gradients are quicker
 PATIENCE = 8  # times the first draws; one long stay of a chain is sooner outweighed than started anew
 STAYING = 0.2  # the most chance that a draw repeats the last, at which the ESS is 2/3 of the draws
-FULL_ESS = 0.85  # of the draws; with less, the first draws are made up to it
+MORE_DRAWS = 1.2  # at first, where repeats come near that; one factor, so that a batch has few shapes
 MOST_TRIES = 32
 
 
@@ -62,9 +62,8 @@ def sample_block(
         moving = np.clip(best.moving, 1e-3, 1 - STAYING)
         chains, kernel = best.chains, INDEPENDENT
         chains.tries = min(math.ceil(math.log(STAYING) / math.log1p(-moving) - 1e-9), MOST_TRIES)
-        if not (first or settings.draws):
-            staying = min((1 - best.moving) ** chains.tries, STAYING)
-            first = int(np.clip(math.ceil(least * FULL_ESS * (1 + staying) / (1 - staying)), least, limit))
+        if not (first or settings.draws) and (1 - best.moving) ** chains.tries > STAYING / 2:
+            first = min(math.ceil(MORE_DRAWS * least), limit)
 
     def is_poor(ess: float, count: int) -> bool:
         """Against one long stay of a chain, the ESS grows as the square of the draws; it cannot do better."""
