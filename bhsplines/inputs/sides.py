@@ -212,7 +212,8 @@ class Side:
     @property
     def unidentified(self) -> list[str]:
         """The whole table's coefficients that a group's rows cannot tell."""
-        return [name for name in self.shared_names if name not in self.names]
+        identified = set(self.names)
+        return [name for name in self.shared_names if name not in identified]
 
     @cached_property
     def references(self) -> dict[str, str]:
