@@ -1,11 +1,13 @@
 """The errors and warnings that bhsplines raises."""
 
+import contextlib
 import inspect
 import warnings
+from collections.abc import Iterator
 from contextvars import ContextVar
 
 _INSIDE = ("bhsplines", "contextlib")  # the second wraps our public functions
-QUIET: ContextVar[bool] = ContextVar("quiet", default=False)  # set in a batch, which reports once for all
+_QUIET: ContextVar[bool] = ContextVar("quiet", default=False)
 
 
 class InputError(ValueError):
@@ -20,9 +22,19 @@ class DataWarning(UserWarning):
     """The result stands, but something about the data limits how far it can be trusted."""
 
 
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Silence `warn` in this thread, as a batch does, which reports once for all its fits."""
+    token = _QUIET.set(True)
+    try:
+        yield
+    finally:
+        _QUIET.reset(token)
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Issue a warning that points at the user's own line of code."""
-    if QUIET.get():
+    if _QUIET.get():
         return
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _INSIDE:

@@ -159,8 +159,9 @@ def test_a_wrong_kernel_is_caught(monkeypatch, error, dropped):
 
 def test_the_defensive_mixture_has_the_density_that_it_claims():
     rng = np.random.default_rng(0)
-    z, chosen = rng.standard_normal((200_000, 4)), np.tile([True, True, False, True], (200_000, 1))
-    weights = np.exp(-tails.stretch(rng, z, chosen))
+    z, precision = rng.standard_normal((200_000, 4)), np.tile([2.0, 2.0, 1.0, 2.0], (200_000, 1))
+    z, log_q = tails.stretch(rng.random(len(z)), z, precision, np.ones_like(z))
+    weights = np.exp(-log_q)
     moments = weights[:, None] * np.c_[np.ones(len(z)), z**2]
     assert z[:, 0].var() > 1.1 and np.all(np.abs(moments.mean(0) - 1) < LIMIT * stats.sem(moments))
 

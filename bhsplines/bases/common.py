@@ -15,6 +15,7 @@ from bhsplines.bases.design_matrix import Entries
 from bhsplines.bases.fine_grid import CELLS_PER_INTERVAL, ORDER
 from bhsplines.bases.protocol import Basis
 from bhsplines.bases.splines import SplineBasis, bspline_basis, de_boor
+from bhsplines.runtime.arrays import Array, namespace, row
 
 LOW_ORDER_CELLS = 1500  # a spline below the cubic has kinks or steps, which only its own knots reproduce
 Levels = tuple[int, ...]
@@ -60,6 +61,17 @@ class CommonBasis:
             index = (index[:, :, None] * factor.width + factor.columns[:, None]).reshape(shape)
             values = (values[:, :, None] * factor.values[:, None]).reshape(shape)
         return Entries(index, values, self.size)
+
+    def dense(self, x: Array) -> Array:
+        """Every spline of one covariate at `x`, in NumPy or JAX: (..., point, function)."""
+        xp, order = namespace(x), self.basis.order  # type: ignore[attr-defined]
+        first, values = _not_zero(x, _knots(self.levels[0], order), order)
+        if xp is not np:
+            offset = np.arange(self.size) - first[..., None]
+            return sum(xp.where(offset == i, value[..., None], 0.0) for i, value in enumerate(values))
+        dense = np.zeros((*x.shape, self.size))
+        np.put_along_axis(dense, first[..., None] + np.arange(order), np.stack(values, -1), -1)
+        return dense
 
     def design_by_cells(self, x: np.ndarray, cell: np.ndarray) -> tuple[Entries, np.ndarray]:
         """`design` with each point at the average of its `cell`: indicators of the cells, and their rows."""
@@ -135,11 +147,18 @@ def _knots(levels: Levels, order: int) -> np.ndarray:
     return np.pad(breaks if len(breaks) <= cells + 1 else np.arange(cells + 1) / cells, order - 1, "edge")
 
 
+def _not_zero(x: Array, knots: np.ndarray, order: int) -> tuple[Array, list[Array]]:
+    """The first B-spline that is not zero at each `x`, and the values of those that are not."""
+    xp = namespace(x)
+    last = (xp.searchsorted(knots, x, "right") - 1).clip(order - 1, len(knots) - order - 1)
+    near = {offset: row(knots, last + offset) for offset in range(2 - order, order)}
+    return last - (order - 1), de_boor(x, near.__getitem__, order)
+
+
 def _design(x: np.ndarray, knots: np.ndarray, order: int) -> Entries:
-    last = (np.searchsorted(knots, x, "right") - 1).clip(order - 1, len(knots) - order - 1)
-    near = {offset: knots[last + offset] for offset in range(2 - order, order)}
-    index = (last - (order - 1)).astype(np.int32)[:, None] + np.arange(order, dtype=np.int32)
-    return Entries(index, np.column_stack(de_boor(x, near.__getitem__, order)), len(knots) - order)
+    first, values = _not_zero(x, knots, order)
+    index = first.astype(np.int32)[:, None] + np.arange(order, dtype=np.int32)
+    return Entries(index, np.column_stack(values), len(knots) - order)
 
 
 @functools.lru_cache(maxsize=16)

@@ -8,6 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from bhsplines.runtime.arrays import Array, namespace
+from bhsplines.runtime.stacks import matvec, vecmat
+
 CHUNK_CELLS = 250_000  # rows x columns at a time, which stay in a core's cache
 DENSE_CELLS = 1_200_000  # up to this size, BLAS on the whole matrix is quicker than sparse products
 # Costs in multiply-adds of a sparse product, as timed on a CPU: one of BLAS, and one looked-up pair.
@@ -48,15 +51,22 @@ class BlockDiagonal:
         pairs = zip(self.blocks, self.columns, strict=True)
         return np.concatenate([values[own] if isinstance(b, int) else b @ values[own] for b, own in pairs])
 
+    def after(self, values: Array) -> Array:
+        """`values` (..., row) times the matrix."""
+        pairs = zip(self.blocks, self.T.columns, strict=True)
+        return namespace(values).concatenate(
+            [values[..., own] if isinstance(b, int) else values[..., own] @ b for b, own in pairs], axis=-1
+        )
+
     def times(self, other: "BlockDiagonal") -> "BlockDiagonal":
         pairs = zip(self.blocks, other.blocks, strict=True)
         return BlockDiagonal(
             tuple(b if isinstance(a, int) else a if isinstance(b, int) else a @ b for a, b in pairs)
         )
 
-    def around(self, gram: np.ndarray) -> np.ndarray:
+    def around(self, gram: Array) -> Array:
         """M' gram' M."""
-        return self.T @ (self.T @ gram).T
+        return self.T @ (self.T @ gram).T if gram.ndim == 2 else self.after(self.after(gram).mT)
 
 
 class Entries(NamedTuple):
@@ -227,3 +237,34 @@ class DesignMatrix:
         if self.entries.width:
             product += self.entries.csr(rows) @ inner[p:]
         return product
+
+
+@dataclass(frozen=True, eq=False)
+class StackedMatrix:
+    """The dense design matrices of a stack, with the products of `DesignMatrix` in each lane."""
+
+    dense: Array  # (lane, row, column)
+
+    def times(self, right: BlockDiagonal) -> "StackedMatrix":
+        return self if right.is_identity else StackedMatrix(right.after(self.dense))
+
+    def __matmul__(self, coefficients: Array) -> Array:
+        return matvec(self.dense, coefficients) if coefficients.ndim == 2 else self.dense @ coefficients
+
+    def sums(self, values: Array) -> Array:
+        return vecmat(values, self.dense) if values.ndim == 2 else self.dense.mT @ values
+
+    def gram(self, weight: Array) -> Array:
+        return (self.dense * weight[..., None]).mT @ self.dense
+
+    def variances(self, root: Array) -> Array:
+        xp = namespace(root)
+        if root.shape[2] > 2 * root.shape[1]:
+            return xp.maximum(xp.vecdot(self.dense @ (root @ root.mT), self.dense), 0.0)
+        return xp.vecdot(part := self.dense @ root, part)
+
+    def products(self, matrix: Array) -> Iterator[tuple[slice, Array]]:
+        yield slice(None), self.dense @ matrix
+
+
+Matrix = DesignMatrix | StackedMatrix

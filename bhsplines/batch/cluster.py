@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from uuid import uuid4
 
 from bhsplines import __version__
-from bhsplines.batch.engine import MAX_BATCH_SIZE, fit_each
+from bhsplines.batch.engine import MAX_BATCH_SIZE, Task, fit_each
 from bhsplines.batch.jobs import Job, Outcome
 from bhsplines.errors import InputError
 from bhsplines.runtime.backend import find_devices
@@ -56,10 +56,11 @@ class OneHost:
     def fit(self, jobs: Iterable[Job]) -> Outcomes:
         names: dict[int, str] = {}
 
-        def noted() -> Iterator[Job]:
+        def noted() -> Iterator[Task]:
+            models: list = []
             for position, job in enumerate(jobs):
                 names[position] = job.name
-                yield job
+                yield job.task(models)
 
         results: Any = fit_each(noted(), total=self.total, **self.options)
         with contextlib.closing(results):

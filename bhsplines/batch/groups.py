@@ -17,6 +17,7 @@ class Groups(NamedTuple):
     """A table that is read once, and where each group's rows are, in the order of their first."""
 
     frame: pd.DataFrame  # the columns that the model uses
+    table: Table  # the same
     rows: dict[Any, np.ndarray]
     categories: dict[str, list[str]] | None  # a regression's, of the whole table
 
@@ -57,12 +58,12 @@ class Groups(NamedTuple):
             categories = shared_categories(arguments.sides(given), table.take(in_a_group))
         # On a file's own line numbers, a message about a group's row points at the right place.
         frame = table._replace(labels=pd.Index(table.rows.labels)).frame()
-        return cls(frame, {_plain(key): at for key, at in rows.items()}, categories)
+        return cls(frame, table, {_plain(key): at for key, at in rows.items()}, categories)
 
     def data(self, key: Any) -> Any:
         """One group, as the model's function takes it."""
         part = self.frame.iloc[self.rows[key]]
-        # Other groups' categories must not reach this group's saved fit.
+        # A saved fit names the table's coefficients, but needs no other group's labels in its data.
         part = part.assign(
             **{c: part[c].cat.remove_unused_categories() for c in part.select_dtypes("category")}
         )

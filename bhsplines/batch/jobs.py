@@ -1,5 +1,7 @@
 """One data set's fit, as a job that can travel to another process and returns only plain values."""
 
+import contextlib
+import functools
 import tempfile
 import time
 from collections.abc import Mapping
@@ -11,11 +13,13 @@ import pandas as pd
 
 import bhsplines as bh
 from bhsplines.batch import arguments
-from bhsplines.batch.engine import FailedFit, dataset_seed
+from bhsplines.batch.engine import Cost, FailedFit, Task, dataset_seed
+from bhsplines.batch.reading import Request
 from bhsplines.batch.results import coefficients
 from bhsplines.batch.sources import file_digest
 from bhsplines.errors import InputError
-from bhsplines.runtime.backend import Backend
+from bhsplines.regression.stacked.members import Model
+from bhsplines.results.marginals import COLUMNS
 from bhsplines.studies.grid import Replicate
 
 
@@ -36,7 +40,7 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    """Fits one data set when called."""
+    """One data set of a run."""
 
     name: str
     content: Any  # a path, a data frame, a `Group` or a `Replicate`
@@ -47,43 +51,63 @@ class Job:
     prob: float
     save: bool
 
-    def __call__(self) -> Outcome:
-        start, seed = time.perf_counter(), dataset_seed(self.seed, self.name)
+    def task(self, models: list[tuple[Mapping[str, Any], Model | None]]) -> Task:
+        """`models` are those of earlier jobs, with their arguments; this one's joins them if it is new."""
+        seed = dataset_seed(self.seed, self.name)
+
+        @functools.cache
+        def given() -> Mapping[str, Any]:
+            if not isinstance(replicate := self.content, Replicate):
+                return arguments.with_data(self.model, self.arguments, self.content)
+            return replicate.scenario.arguments(self._data_seed, replicate.arguments)
+
+        if isinstance(self.content, Replicate) and self.content.arguments is None:  # a baseline has no fit
+            return Task(lambda: None, self._outcome)
+        task = Task(lambda: getattr(bh, self.model)(**given(), seed=seed, progress=False), self._outcome)
+        if self.model == "regress":
+            with contextlib.suppress(Exception):  # the fit meets it again, and reports it
+                shared = {name: value for name, value in given().items() if name != "data"}
+                if shared not in (known := [own for own, _ in models]):
+                    models.append((shared, Model.of(shared)))
+                    known.append(shared)
+                if model := models[known.index(shared)][1]:
+                    return task._replace(request=Request(model, given()["data"], seed))
+        return task
+
+    @property
+    def _data_seed(self) -> int:
+        return dataset_seed(self.seed, self.content.data_name)
+
+    def _outcome(self, fit: Any, cost: Cost) -> Outcome:
+        began = time.perf_counter()
         if isinstance(self.content, Replicate):
-            fit, summary, tables = self._simulate(self.content, seed)
+            tables = self._scored(self.content, fit)
+        elif isinstance(self.content, Path) and file_digest(self.content) != self.digest:
+            raise InputError(f"{self.content.name} changed during the run. Run the command again.")
         else:
-            fit = self._fit(arguments.with_data(self.model, self.arguments, self.content), seed)
-            summary, tables = coefficients(fit, self.prob), {}
-            if isinstance(self.content, Path) and file_digest(self.content) != self.digest:
-                raise InputError(f"{self.content.name} changed during the run. Run the command again.")
-        timing = {
-            "seconds": round(time.perf_counter() - start, 3),
-            "device": Backend.default().device.device_kind,
-        }
-        tables |= {
-            "summary": _rows(summary),
-            "datasets": [{} if fit is None else about(fit)],
-            "timings": [timing],
-        }
+            tables = {"summary": self._coefficients(fit)}
+        tables["datasets"] = [{} if fit is None else about(fit)]
         if self.model == "regress" and fit is not None and len(fit.design.sigma.shared_names) > 1:
-            tables["sigma_summary"] = _rows(coefficients(fit, self.prob, of_sigma=True))
+            tables["sigma_summary"] = self._coefficients(fit, of_sigma=True)
+        seconds = round(cost.seconds + time.perf_counter() - began, 3)
+        tables["timings"] = [{"seconds": seconds, "device": cost.device}]
         return Outcome(tables, saved=_file_of(fit) if self.save and fit is not None else None)
 
-    def _fit(self, given: Mapping[str, Any], seed: int) -> Any:
-        return getattr(bh, self.model)(**given, seed=seed, progress=False)
+    def _coefficients(self, fit: Any, of_sigma: bool = False) -> list[dict[str, Any]]:
+        names, values, references = coefficients(fit, self.prob, of_sigma)
+        table = pd.DataFrame(values, names, list(COLUMNS))
+        return _rows(table.assign(reference=references) if self.model == "regress" else table)
 
-    def _simulate(self, replicate: Replicate, seed: int) -> tuple[Any, pd.DataFrame, dict[str, Any]]:
+    def _scored(self, replicate: Replicate, fit: Any) -> dict[str, Any]:
         scenario: Any = replicate.scenario
-        data_seed = dataset_seed(self.seed, replicate.data_name)
-        if replicate.arguments is None:
-            fit, summary, scores = None, scenario.baseline(replicate.prior, data_seed, self.prob), {}
+        if fit is None:
+            summary, scores = scenario.baseline(replicate.prior, self._data_seed, self.prob), {}
         else:
-            fit = self._fit(scenario.arguments(data_seed, replicate.arguments), seed)
             summary = fit.summary(self.prob)
             scores = {"converged": fit.converged} | scenario.score(fit, self.prob)
         scores |= scenario.score_coefficients(summary)
-        row = {"data_seed": data_seed} | replicate.labels() | {k: float(v) for k, v in scores.items()}
-        return fit, summary, {"scores": [row]}
+        row = {"data_seed": self._data_seed} | replicate.labels() | {k: float(v) for k, v in scores.items()}
+        return {"scores": [row], "summary": _rows(summary)}
 
 
 def about(fit: Any) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from typing import Any
@@ -9,13 +10,15 @@ from typing import Any
 import pandas as pd
 from pandas.api.typing import DataFrameGroupBy
 
-from bhsplines.batch.engine import FailedFit, dataset_seed, fit_each
+from bhsplines.batch.engine import Cost, FailedFit, Task, dataset_seed, fit_each
 from bhsplines.batch.groups import Groups
+from bhsplines.batch.reading import InTable, Request
 from bhsplines.batch.results import FitDict, FitList
 from bhsplines.diffusion.api import drift
 from bhsplines.errors import ConvergenceWarning, DataWarning, InputError, warn
 from bhsplines.inputs.names import listing
 from bhsplines.regression.api import regress
+from bhsplines.regression.stacked.members import Model
 from bhsplines.samplers.settings import Sampling
 from bhsplines.series.api import white_noise
 
@@ -40,7 +43,7 @@ def regress_many(
         table, and a coefficient that a group cannot identify is missing from its summary.
     **options
         The arguments of `regress`, and two more. `keep` is a function of a fit, whose value is kept
-        in place of the fit to save memory. `batch_size` is the most data sets in one vmapped call.
+        in place of the fit to save memory. `batch_size` is the most data sets in one compiled stack.
 
     Returns
     -------
@@ -66,10 +69,13 @@ def regress_many(
         if not names or not all(isinstance(name, str) for name in names):
             raise InputError(f"`by` must be the name of a column, or a list of them; got {by!r:.80}.")
         groups = Groups.by(names, datasets, "regress", given)
-    if groups is None:
-        return _many(regress, lambda data: {"formula": formula, "data": data}, datasets, **options)
-    keys = {key: key for key in groups.rows}
-    return _many(regress, lambda key: {"formula": formula, "data": groups.data(key)}, keys, **options)
+    model = Model.of(given)
+
+    def arguments_of(data: Any) -> dict[str, Any]:
+        return {"formula": formula, "data": data if groups is None else groups.data(data.key)}
+
+    datasets = datasets if groups is None else {key: InTable(groups, key) for key in groups.rows}
+    return _many(regress, arguments_of, datasets, model, **options)
 
 
 def drift_many(datasets: Iterable[Any] | Mapping[Any, Any], **options: Any) -> Results:
@@ -119,6 +125,8 @@ def _many(
     model: Callable[..., Any],
     arguments_of: Callable[[Any], Mapping[str, Any]],
     datasets: Iterable[Any] | Mapping[Any, Any],
+    stacked: Model | None = None,
+    /,
     *,
     keep: Callable[[Any], Any] | None = None,
     batch_size: int | None = None,
@@ -141,21 +149,26 @@ def _many(
     total = len(datasets) if isinstance(datasets, Sized) else None
     unconverged, incomplete = [], {}
 
-    def job(key: Any, dataset: Any) -> Any:
-        own = {"seed": dataset_seed(settings.seed, key), "progress": False}
-        fit = model(**{**options, **arguments_of(dataset), **own})
+    def fit_alone(dataset: Any, seed: int) -> Any:
+        return model(**{**options, **arguments_of(dataset), "seed": seed, "progress": False})
+
+    def finish(key: Any, fit: Any, _: Cost) -> Any:
         if not fit.converged:
             unconverged.append(key)
-        if model is regress and (missing := fit.design.mean.unidentified):
+        if model is regress and fit.design.mean.subset and (missing := fit.design.mean.unidentified):
             incomplete[key] = missing
         return fit if keep is None else keep(fit)
 
+    def task(key: Any, dataset: Any) -> Task:
+        seed = dataset_seed(settings.seed, key)
+        request = stacked and Request(stacked, dataset, seed)
+        return Task(functools.partial(fit_alone, dataset, seed), functools.partial(finish, key), request)
+
     keyed = datasets.items() if isinstance(datasets, Mapping) else enumerate(datasets)
-    jobs, results = (functools.partial(job, *pair) for pair in keyed), {}
+    where = {"device": device, "precision": precision, "batch_size": batch_size}
+    tasks, results = itertools.starmap(task, keyed), {}
     with settings.progress_bar("fit", total) as bar:
-        for position, result in fit_each(
-            jobs, total=total, device=device, precision=precision, batch_size=batch_size
-        ):
+        for position, result in fit_each(tasks, total=total, needs_draws=keep is not None, **where):  # type: ignore[arg-type]
             results[position] = result
             bar.update()
     ordered = dict(zip(names or range(len(results)), (results[i] for i in range(len(results))), strict=True))

@@ -1,34 +1,40 @@
 """The fits of a batch: a list or a dict, which can also be read as one table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bhsplines.batch.engine import FailedFit
 from bhsplines.errors import InputError
 from bhsplines.regression.fit import RegressionFit
 from bhsplines.results.fit import Fit
+from bhsplines.results.marginals import COLUMNS
 
-COLUMNS = ("mean", "sd", "lower", "upper", "ess", "r_hat")
 
-
-def coefficients(fit: Fit, prob: float, of_sigma: bool = False) -> pd.DataFrame:
-    """A fit's summary. A regression's also names the reference categories of each coefficient."""
+def coefficients(fit: Fit, prob: float, of_sigma: bool = False) -> tuple[list, np.ndarray, list[str]]:
+    """The names and the values of a fit's summary, and the reference categories of each coefficient."""
     if not isinstance(fit, RegressionFit):
-        return fit.summary(prob)
-    table, side = (
-        (fit.sigma_summary(prob), fit.design.sigma) if of_sigma else (fit.summary(prob), fit.design.mean)
-    )
-    return table.assign(reference=[side.references.get(name, "") for name in table.index])
+        table = fit.summary(prob)
+        return table.index.tolist(), table.to_numpy(), [""] * len(table)
+    names, values = fit.summary_rows(prob, of_sigma)
+    references = (fit.design.sigma if of_sigma else fit.design.mean).references
+    return names, values, [references.get(name, "") for name in names]
 
 
-def stacked(tables: dict[Any, pd.DataFrame]) -> pd.DataFrame:
-    """The tables of several data sets, indexed by (dataset, coefficient)."""
-    table = pd.concat(tables.values()) if tables else pd.DataFrame(columns=COLUMNS, dtype=float)
-    names = pd.Index(list(tables), tupleize_cols=False).repeat(list(map(len, tables.values())))
-    table.index = pd.MultiIndex.from_arrays([names, table.index], names=["dataset", "coefficient"])
-    return table.drop(columns="reference") if "reference" in table and not table["reference"].any() else table
+def stacked(tables: Iterable[tuple[Any, tuple[list, np.ndarray, list[str]]]]) -> pd.DataFrame:
+    """The `coefficients` of several named data sets, indexed by (dataset, coefficient)."""
+    keys, names, values, references = [], [], [np.zeros((0, len(COLUMNS)))], []
+    for key, own in tables:
+        keys.append(key)
+        names += own[0]
+        values.append(own[1])
+        references += own[2]
+    datasets = pd.Index(keys, tupleize_cols=False).repeat(list(map(len, values[1:])))
+    index = pd.MultiIndex.from_arrays([datasets, names], names=["dataset", "coefficient"])
+    table = pd.DataFrame(np.concatenate(values), index, list(COLUMNS))
+    return table.assign(reference=references) if any(references) else table
 
 
 class _Fits:
@@ -37,11 +43,11 @@ class _Fits:
 
         Where there are categories, `reference` names those that a coefficient is measured from.
         """
-        return stacked({name: coefficients(fit, prob) for name, fit in self._fits()})
+        return stacked((name, coefficients(fit, prob)) for name, fit in self._fits())
 
     def sigma_summary(self, prob: float = 0.95) -> pd.DataFrame:
         """The same for each regression's `sigma_summary`."""
-        return stacked({name: coefficients(fit, prob, of_sigma=True) for name, fit in self._fits()})
+        return stacked((name, coefficients(fit, prob, of_sigma=True)) for name, fit in self._fits())
 
     @property
     def failures(self) -> dict[Any, Exception]:

@@ -24,7 +24,7 @@ def fit_groups(formula: str, file: Path, by: list[str], options: dict[str, Any],
     fits: Any = bh.regress_many(formula, file, by=by, keep=keep, **options)
     failures = {name_of(key): str(error) for key, error in fits.failures.items()}
     kept = {name_of(key): found for key, found in fits.items() if not isinstance(found, bh.FailedFit)}
-    summary, of_sigma = (stacked({name: found[i] for name, found in kept.items()}) for i in range(2))
+    summary, of_sigma = (stacked((name, found[i]) for name, found in kept.items()) for i in range(2))
     most = MOST_ROWS if results.wanted else None
     print(printable(summary.to_string(float_format="{:.5g}".format, max_rows=most)))
     for name, error in list(failures.items())[:most]:

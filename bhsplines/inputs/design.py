@@ -64,8 +64,11 @@ def column_roles(response: Expression, weights: str | None, sides: Collection[Te
     return roles if weights is None else roles | {weights: "numeric"}
 
 
-def _check_variation(arrays: Arrays, design: "Design") -> None:
+def check_data(design: "Design", arrays: Arrays) -> None:
+    """Refuse rows that are too few for the design, or a response or a smooth's covariate that is constant."""
     assert arrays.y is not None and arrays.mean is not None and arrays.sigma is not None
+    size = sum(len(side.names) + len(side.smooths) for side in (design.mean, design.sigma))
+    _check_rows(len(arrays.y), arrays.dropped, max(size + 1, 3), f" for {size} coefficients and smooth terms")
     if arrays.y.min() == arrays.y.max():
         raise InputError(f"The response {design.response!r} is constant: it is {arrays.y[0]:g} in every row.")
     for side, data in ((design.mean, arrays.mean), (design.sigma, arrays.sigma)):
@@ -80,8 +83,8 @@ def _check_variation(arrays: Arrays, design: "Design") -> None:
                     )
 
 
-def _check_rows(table: Table, dropped: int, needed: int, why: str = "") -> None:
-    if (count := len(table.labels)) < needed:
+def _check_rows(count: int, dropped: int, needed: int, why: str = "") -> None:
+    if count < needed:
         after = f" after dropping {dropped:,} with missing values" if dropped else ""
         raise InputError(
             f"Too few rows: the data have {count:,}{after}, and at least {needed} are needed{why}."
@@ -171,7 +174,7 @@ class Design:
         whole = load(data, column_roles(response, weights, sides), read)
         table = whole.complete(missing, ' Fill those cells, or drop their rows with missing="drop".')
         dropped = len(whole.labels) - len(table.labels)
-        _check_rows(table, dropped, 3)
+        _check_rows(len(table.labels), dropped, 3)
         evaluate = Evaluator(table, {}, learning=True, categories=categories)
         mean = Side.learn(mean_terms, evaluate)
         spread = Side.learn(
@@ -179,15 +182,13 @@ class Design:
         )
         if categories is not None:
             mean, spread = within_group(mean, evaluate), within_group(spread, evaluate)
-        size = sum(len(side.names) + len(side.smooths) for side in (mean, spread))
-        _check_rows(table, dropped, size + 1, f" for {size} coefficients and smooth terms")
         kinds = {name: table.kind(name) for name in table.columns}
         for name in (*(response.columns if response.is_column else ()), weights):
             if name is not None and kinds[name] == "date":
                 raise InputError(f"Column {name!r} holds dates, but must hold numbers.")
         design = cls(formula, weights, mean, spread, kinds, evaluate.state, response)
         arrays = design._arrays(evaluate, PARTS, dropped)
-        _check_variation(arrays, design)
+        check_data(design, arrays)
         return design, arrays
 
     def apply(
@@ -205,6 +206,10 @@ class Design:
             What an ambiguous file does not show.
         """
         return self._arrays(self._evaluator(new, parts, read), parts, 0)
+
+    def arrays_of(self, table: Table) -> Arrays:
+        """Every part, for complete columns that were read as the fitted ones were."""
+        return self._arrays(Evaluator(table, self.state, learning=False), PARTS, 0)
 
     def table(
         self, new: Any, *, parts: Collection[str] = ("mean", "sigma"), read: ReadOptions | None = None

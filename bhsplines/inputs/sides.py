@@ -71,7 +71,7 @@ class SideData(NamedTuple):
         return SideData(self.linear[rows], smooths)
 
 
-def _category_values(factor: Factor, evaluate: Evaluator) -> Any:
+def category_values(factor: Factor, evaluate: Evaluator) -> Any:
     expression = factor.expression
     return evaluate.table.columns[expression.columns[0]] if expression.is_column else evaluate(expression)
 
@@ -85,7 +85,7 @@ def categories_of(terms: Terms, evaluate: Evaluator) -> dict[Factor, list[str]]:
     """The categories that occur of each categorical variable; in a group, in the whole table's order."""
     found = {}
     for factor in (factor for factor in terms.factors if is_categorical(factor, evaluate)):
-        values = _category_values(factor, evaluate)
+        values = category_values(factor, evaluate)
         if (shared := (evaluate.categories or {}).get(factor.label)) is None:
             found[factor] = learn_levels(values, factor.label, factor.reference)
         else:
@@ -215,6 +215,17 @@ class Side:
         identified = set(self.names)
         return [name for name in self.shared_names if name not in identified]
 
+    @property
+    def is_collinear(self) -> bool:
+        """Whether a group's rows made some of its own columns follow from others."""
+        return len(self.names) < len(self._own_names)
+
+    @cached_property
+    def shared_positions(self) -> list[int]:
+        """Where each of `shared_names` stands in `names`, or -1."""
+        positions = {name: i for i, name in reversed(list(enumerate(self.names)))}
+        return [positions.get(name, -1) for name in self.shared_names]
+
     @cached_property
     def references(self) -> dict[str, str]:
         """For each identified coefficient, the reference categories that it is measured from or at."""
@@ -234,7 +245,7 @@ class Side:
     def codes(self, evaluate: Evaluator) -> dict[Factor, np.ndarray]:
         """Return each categorical variable as positions in its `levels`, refusing unseen categories."""
         return {
-            factor: encode(_category_values(factor, evaluate), levels, factor.label, evaluate.table.rows)
+            factor: encode(category_values(factor, evaluate), levels, factor.label, evaluate.table.rows)
             for factor in self.parsed.factors
             if (levels := self._levels(factor))
         }
@@ -299,4 +310,4 @@ def _polynomials(factor: Factor, evaluate: Evaluator) -> list[np.ndarray]:
 
 def has_distinct(x: np.ndarray, count: int) -> bool:
     """Tell whether `x` takes at least `count` values, which a thin sample of it usually shows."""
-    return np.unique(x[:: max(1, x.size // 200)]).size >= count or np.unique(x).size >= count
+    return len(set(x[:: max(1, x.size // (4 * count))].tolist())) >= count or np.unique(x).size >= count

@@ -27,9 +27,14 @@ class Table(NamedTuple):
         return pd.DataFrame(self.columns, index=self.labels, copy=False)
 
     def take(self, keep: np.ndarray) -> "Table":
-        """Return the rows where `keep` holds."""
+        """Return the rows where `keep` holds, or at these positions."""
         columns = {name: column[keep] for name, column in self.columns.items()}
         return Table(columns, self.labels[keep], self.rows._replace(labels=self.rows.labels[keep]))
+
+    def part(self, rows: slice) -> "Table":
+        """Return some rows quickly, without their labels."""
+        labels = pd.RangeIndex(rows.stop - rows.start)
+        return Table({name: column[rows] for name, column in self.columns.items()}, labels, Rows(labels))
 
     def kind(self, name: str) -> str:
         """Classify a column as "number", "date", "truth" or "text"."""

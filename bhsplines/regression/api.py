@@ -5,11 +5,11 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from bhsplines.inputs import ReadOptions
+from bhsplines.inputs import Arrays, Design, ReadOptions
 from bhsplines.priors import Normal, Uniform
 from bhsplines.regression import exact
 from bhsplines.regression.chunks import ROWS_FOR_MOMENTS
-from bhsplines.regression.draws import Estimate
+from bhsplines.regression.draws import Estimate, LeftOut, RegressionDraws
 from bhsplines.regression.fit import RegressionFit
 from bhsplines.regression.notes import cautions, gather_notes
 from bhsplines.regression.options import Options
@@ -19,6 +19,7 @@ from bhsplines.regression.smooths import PriorChoice
 from bhsplines.runtime.backend import Backend
 from bhsplines.runtime.memory import reuse_freed_memory
 from bhsplines.runtime.threads import one_blas_thread
+from bhsplines.samplers.convergence import Convergence
 from bhsplines.samplers.schedule import warn_unless_converged
 from bhsplines.samplers.settings import Sampling
 
@@ -104,16 +105,34 @@ def regress(
     settings = Sampling(chains, draws, target_ess, seed, progress)
     backend = Backend.default(device, precision)
     options = Options(sigma, prior, mean_prior, beta_prior, bounds, errors, weights, missing, wild)
-    problem, arrays = Problem.learn(formula, data, options, read)
+    return fit_arrays(*options.learn(formula, data, read), options, settings, backend)
+
+
+def fit_arrays(
+    design: Design, arrays: Arrays, options: Options, settings: Sampling, backend: Backend
+) -> RegressionFit:
+    """`regress`, once the data have been read."""
+    problem = Problem.build(design, arrays, options)
     if options.assumed_errors == "robust":
-        without = functools.partial(Problem.build, problem.design, arrays, options)
+        without = functools.partial(Problem.build, design, arrays, options)
         problem, result, convergence, left_out = robust.sample(problem, without, settings, backend)
     else:
         problem, sampled = exact.sample(problem, settings, backend)
         result, convergence, left_out = problem.in_data_units(sampled.draws), sampled.convergence, None
     warn_unless_converged(convergence, settings)
-    result = dataclasses.replace(result, by_moments=len(arrays.frame) >= ROWS_FOR_MOMENTS)
-    estimate = Estimate(problem.design, arrays.frame, result, left_out)
+    return whole_fit(problem, arrays, result, convergence, left_out)
+
+
+def whole_fit(
+    problem: Problem,
+    arrays: Arrays,
+    draws: RegressionDraws,
+    convergence: Convergence,
+    left_out: LeftOut | None,
+) -> RegressionFit:
+    """The draws with their data and their notes."""
+    draws = dataclasses.replace(draws, by_moments=len(arrays.frame) >= ROWS_FOR_MOMENTS)
+    estimate = Estimate(problem.design, arrays.frame, draws, left_out)
     return RegressionFit(
-        convergence, gather_notes(problem, arrays, result, cautions(estimate, arrays)), *estimate
+        convergence, gather_notes(problem, arrays, draws, cautions(estimate, arrays)), *estimate
     )

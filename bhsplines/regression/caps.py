@@ -9,6 +9,8 @@ from bhsplines.inputs.sides import has_distinct
 from bhsplines.priors import Fixed
 from bhsplines.regression.smooths import SmoothTerm
 from bhsplines.results.curve import Curve
+from bhsplines.runtime.arrays import Array, namespace
+from bhsplines.runtime.stacks import totals
 
 MAX_DEFAULT_TABLE = 3_100_000  # levels x parameters^2: a default cap of a spline grows to 128
 TOP = 0.75  # a cap binds when the levels above this share of it
@@ -21,11 +23,17 @@ CYCLE_POWER = 12.0  # noise passes it at one of the 128 frequencies less than on
 
 def grow(smooth: SmoothTerm, axis_levels: np.ndarray, law: np.ndarray, top: float = TOP) -> SmoothTerm:
     """The term with higher default caps where `law`, over `axis_levels`, presses on them; else itself."""
-    binding = _binding_axes(smooth, axis_levels, law, top)
+    binding, is_sharp = pressure(smooth, axis_levels, law, top)
+    return raised(smooth, binding | (is_sharp & (smooth.x.shape[1] >= SHARP_ROWS)))
+
+
+def pressure(
+    smooth: SmoothTerm, axis_levels: np.ndarray, law: np.ndarray, top: float = TOP
+) -> tuple[np.ndarray, np.ndarray]:
+    """On which axes `law` (..., level) piles up at the cap, and whether it asks for a sharper feature."""
     local = smooth.prior.local_levels(len(smooth.caps))
-    if local and smooth.caps[0] < max(local) and smooth.x.shape[1] >= SHARP_ROWS:
-        binding |= law @ np.isin(axis_levels, local) > SHARP_SHARE
-    return raised(smooth, binding)
+    can_sharpen = np.isin(axis_levels, local) & (smooth.caps[0] < max(local, default=0))
+    return _binding_axes(smooth, axis_levels, law, top), law @ can_sharpen > SHARP_SHARE
 
 
 def raised(smooth: SmoothTerm, axes: np.ndarray) -> SmoothTerm:
@@ -48,11 +56,16 @@ def raised_for_cycles(smooth: SmoothTerm, scores: np.ndarray) -> SmoothTerm:
     """
     if len(smooth.caps) > 1 or not smooth.can_grow:
         return smooth
-    scores, cells = scores if smooth.by is None else scores * smooth.by, 16 * FASTEST_CYCLES
-    sums = np.bincount((smooth.x[0] * (cells - 1)).astype(int), scores, cells)
-    # From four intervals a cycle up, in steps of half a cycle. Each is exponential if there is no cycle.
-    power = np.abs(np.fft.rfft(sums, 2 * cells)[smooth.caps[0] // 2 : 2 * FASTEST_CYCLES]) ** 2
-    return raised(smooth, np.array([power.max(initial=0.0) > CYCLE_POWER * (scores @ scores)]))
+    return raised(smooth, has_cycle(smooth.x[0], smooth.by, scores, smooth.caps[0])[None])
+
+
+def has_cycle(x: Array, by: Array | None, scores: Array, cap: int) -> Array:
+    """Whether the scores hold a cycle along `x` with fewer than four of the cap's intervals to it."""
+    xp, scores, cells = namespace(scores), scores if by is None else scores * by, 16 * FASTEST_CYCLES
+    sums = totals((x * (cells - 1)).astype(int), scores, cells)
+    # In steps of half a cycle. Each power is exponential if there is no cycle.
+    power = xp.abs(xp.fft.rfft(sums, 2 * cells)[..., cap // 2 : 2 * FASTEST_CYCLES]) ** 2
+    return power.max(-1, initial=0.0) > CYCLE_POWER * xp.vecdot(scores, scores)
 
 
 def grow_all(

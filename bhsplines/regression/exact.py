@@ -49,6 +49,6 @@ def _suits_one_block(problem: Problem, backend: Backend) -> bool:
         problem.is_log_linear
         and problem.linear_prior.box is None
         and len(problem.starts.means) == 1
-        and not (backend.vectorise or backend.in_lockstep)
+        and not backend.vectorise
         and not (is_compressible and len(problem.rows.count) > MANY_ROWS)
     )

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bhsplines.inputs import Design, ReadOptions, Side
+from bhsplines.inputs import Design, ReadOptions
 from bhsplines.regression import prediction, report
 from bhsplines.regression.checks import Check
 from bhsplines.regression.draws import Estimate, LeftOut, RegressionDraws
 from bhsplines.regression.loo import Loo, leave_one_out
 from bhsplines.regression.residuals import Fitted
 from bhsplines.results.curve import Curve
-from bhsplines.results.fit import Fit, summarise
+from bhsplines.results.fit import Fit
+from bhsplines.results.marginals import COLUMNS, Marginals
 from bhsplines.results.storage import Observed
 
 
@@ -57,14 +58,28 @@ class RegressionFit(Fit):
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """The mean's linear coefficients: `mean, sd, lower, upper, ess, r_hat`."""
-        return _summary(self.draws.mean.linear, self.design.mean, 0, prob)
+        return _table(*self.summary_rows(prob))
 
     def sigma_summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Sigma's linear coefficients, without its intercept, in the columns of `summary`.
 
         They act on log sigma under the default prior, so exp(coefficient) is a ratio of sigmas.
         """
-        return _summary(self.draws.eta.linear, self.design.sigma, 1, prob)
+        return _table(*self.summary_rows(prob, of_sigma=True))
+
+    def summary_rows(self, prob: float, of_sigma: bool = False) -> tuple[list[str], np.ndarray]:
+        """The index and the values of either summary. What a group of a table cannot identify is missing."""
+        side, first = (self.design.sigma, 1) if of_sigma else (self.design.mean, 0)
+        values = self.marginals(of_sigma).table(prob)
+        if side.subset is not None:
+            values = np.pad(values, ((first, 1), (0, 0)), constant_values=np.nan)[
+                side.shared_positions[first:]
+            ]
+        return list(side.shared_names[first:]), values
+
+    def marginals(self, of_sigma: bool = False) -> Marginals:
+        """Of the mean's linear coefficients, or of sigma's after its intercept."""
+        return Marginals.of_chains(self.draws.eta.linear[..., 1:] if of_sigma else self.draws.mean.linear)
 
     def mean(self, new: Any = None, *, read: ReadOptions | None = None) -> np.ndarray:
         """Draws of the mean at the rows of `new`: (chain, draw, row)."""
@@ -192,14 +207,8 @@ class RegressionFit(Fit):
         return [note for note in self.notes if note not in self.check().findings]
 
 
-def _summary(draws: np.ndarray, side: Side, first: int, prob: float) -> pd.DataFrame:
-    """Of the coefficients from the `first` on. Those that a group of a table cannot identify are missing."""
-    table = summarise(draws[:, :, first:], pd.Index(side.names[first:], name="coefficient"), prob)
-    return (
-        table
-        if side.subset is None
-        else table[~table.index.duplicated()].reindex(list(side.shared_names[first:]))
-    )
+def _table(names: list[str], values: np.ndarray) -> pd.DataFrame:
+    return pd.DataFrame(values, pd.Index(names, name="coefficient"), list(COLUMNS))
 
 
 def _plots() -> ModuleType:

@@ -75,7 +75,7 @@ def frame(problem: Problem, backend: Backend, refinement: int = 1) -> Framed:
         elif (grown := problem.grown(probabilities)) is not problem:
             problem, level = grown, None
         else:
-            is_wide = backend.vectorise and not backend.in_lockstep
+            is_wide = backend.vectorise
             pooled = PooledLikelihood.plan(model, padded, refinement, is_wide)
             is_exact = (compressed is None or compressed.is_exact) and not pooled.grids
             return Framed(

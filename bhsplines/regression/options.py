@@ -75,6 +75,14 @@ class Options:
         if not isinstance(self.weights, str | None):
             raise InputError(f"weights must be the name of a column, not {type(self.weights).__name__}.")
 
+    def learn(self, formula: str, data: Any, read: Any) -> Any:
+        """`Design.learn` under these options."""
+        from bhsplines.inputs import Design
+
+        return Design.learn(
+            formula, data, sigma=self.sigma, weights=self.weights, missing=self.missing, read=read
+        )
+
     @property
     def assumed_errors(self) -> str:
         """`errors`, or its default. The papers' priors are taken literally, with their normal errors."""

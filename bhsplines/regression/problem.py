@@ -19,7 +19,7 @@ from bhsplines.priors import AdaptiveSpline, Exp, LinearPrior, LogSpline, NoiseS
 from bhsplines.regression.caps import grow_all
 from bhsplines.regression.draws import RegressionDraws
 from bhsplines.regression.options import Options
-from bhsplines.regression.smooths import SmoothTerm, check_bounds, shrunk_terms, smooth_terms
+from bhsplines.regression.smooths import SmoothTerm, all_terms
 from bhsplines.regression.standardise import INTERCEPT_SD, Starts, Units, peak_sigma
 from bhsplines.regression.ties import Ties
 from bhsplines.results.curve import Predictor
@@ -52,9 +52,7 @@ class Problem:
         cls, formula: str, data: Any, options: Options, read: ReadOptions | None
     ) -> tuple["Problem", Arrays]:
         """Read the data and settle the model."""
-        design, arrays = Design.learn(
-            formula, data, sigma=options.sigma, weights=options.weights, missing=options.missing, read=read
-        )
+        design, arrays = options.learn(formula, data, read)
         return cls.build(design, arrays, options), arrays
 
     @classmethod
@@ -63,11 +61,9 @@ class Problem:
     ) -> "Problem":
         """The rows that are `set_aside` have no say in the units, or in what counts as a tie."""
         assert arrays.y is not None and arrays.mean is not None and arrays.sigma is not None
-        bounds = options.bounds or {}
-        check_bounds(bounds, design.mean, design.sigma)
-        of_mean = smooth_terms(design.mean, arrays.mean, options.mean_prior, bounds, of_mean=True)
-        of_sigma = smooth_terms(design.sigma, arrays.sigma, options.prior, bounds, of_mean=False)
-
+        of_mean, of_sigma, shrunk = all_terms(
+            design, arrays, options.prior, options.mean_prior, options.bounds
+        )
         usual = (
             arrays
             if set_aside is None
@@ -79,8 +75,8 @@ class Problem:
         units, mean_matrix = Units.learn(
             design, usual, all(smooth.prior.has_intercept for smooth in of_sigma)
         )
-        of_mean = [dataclasses.replace(s, prior=s.prior.in_units(units.residual_sd)) for s in of_mean]
-        smooths = (*of_mean, *of_sigma, *shrunk_terms(design.sigma, arrays.sigma))
+        of_mean = tuple(dataclasses.replace(s, prior=s.prior.in_units(units.residual_sd)) for s in of_mean)
+        smooths = (*of_mean, *of_sigma, *shrunk)
         n, columns = len(arrays.y), arrays.mean.linear.T
         y = (arrays.y - units.origin @ columns) / units.residual_sd
         weight = (np.ones(n) if arrays.weights is None else arrays.weights) / units.mean_weight
@@ -97,7 +93,7 @@ class Problem:
         ties = Ties.of(arrays.y, units.residual_sd, set_aside)
         noise = NoiseSummary(
             unit=units.sigma,
-            floor=ties.floor,
+            floor=float(ties.floor),
             peak=lambda: peak_sigma(weight * y**2, [x for smooth in of_sigma for x in smooth.x]),
         )
         _check_one_link(design, of_sigma, noise)
@@ -227,7 +223,7 @@ class Problem:
         return dataclasses.replace(self, noise=self.noise._replace(peak=lambda: peak))
 
 
-def _check_one_link(design: Design, smooths: list[SmoothTerm], noise: NoiseSummary) -> None:
+def _check_one_link(design: Design, smooths: Sequence[SmoothTerm], noise: NoiseSummary) -> None:
     if len({(smooth.prior.sigma_link(noise), smooth.prior.has_intercept) for smooth in smooths}) > 1:
         raise InputError(
             "The priors of sigma's terms are summed under one link, so they must share it and its bounds."

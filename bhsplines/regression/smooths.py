@@ -12,7 +12,7 @@ import numpy as np
 from bhsplines import checks
 from bhsplines.bases import UnitMap
 from bhsplines.errors import InputError
-from bhsplines.inputs import Side, SideData, Smooth
+from bhsplines.inputs import Arrays, Design, Side, SideData, Smooth
 from bhsplines.inputs.sides import has_distinct
 from bhsplines.priors import AdaptiveSpline, Fixed, HalfCauchy, Prior, Term
 from bhsplines.priors.exchangeable import Exchangeable
@@ -21,6 +21,7 @@ from bhsplines.results.curve import Curve
 
 MAX_TABLE = 50_000_000  # levels x parameters^2 of one term: 400 MB of frames
 CENTRING_ROWS = 1024
+SIGMA_PRIOR = AdaptiveSpline()
 MEAN_PRIOR = AdaptiveSpline(scale=HalfCauchy(1.0), decay=2.0, shapes=False)
 
 PriorChoice = Prior | Mapping[str, Prior] | None
@@ -64,9 +65,26 @@ class SmoothTerm:
         )
 
 
+def all_terms(
+    design: Design,
+    arrays: Arrays,
+    prior: PriorChoice,
+    mean_prior: PriorChoice,
+    bounds: Mapping[str, Any] | None,
+) -> tuple[tuple[SmoothTerm, ...], ...]:
+    """The mean's smooth terms, sigma's, and sigma's shrunk factors."""
+    assert arrays.mean is not None and arrays.sigma is not None
+    check_bounds(bounds := bounds or {}, design.mean, design.sigma)
+    return (
+        smooth_terms(design.mean, arrays.mean, mean_prior, bounds, of_mean=True),
+        smooth_terms(design.sigma, arrays.sigma, prior, bounds, of_mean=False),
+        shrunk_terms(design.sigma, arrays.sigma),
+    )
+
+
 def smooth_terms(
     side: Side, data: SideData, choice: PriorChoice, bounds: Mapping[str, Any], of_mean: bool
-) -> list[SmoothTerm]:
+) -> tuple[SmoothTerm, ...]:
     """One side's smooth terms."""
     argument = "mean_prior" if of_mean else "prior"
     known = {name for smooth in side.smooths for name in (smooth.label, smooth.term)}
@@ -77,7 +95,7 @@ def smooth_terms(
     terms = []
     for smooth, (x, by) in zip(side.smooths, data.smooths, strict=True):
         prior = choice.get(smooth.label, choice.get(smooth.term)) if isinstance(choice, Mapping) else choice
-        prior = (MEAN_PRIOR if of_mean else AdaptiveSpline()) if prior is None else prior
+        prior = (MEAN_PRIOR if of_mean else SIGMA_PRIOR) if prior is None else prior
         if of_mean and not prior.suits_mean:
             raise InputError(f"`mean_prior` must be AdaptiveSpline() or TruncatedSeries(); got {prior!r}.")
         prior = _with_options(prior, smooth)
@@ -98,10 +116,10 @@ def smooth_terms(
                 centred=of_mean and side.intercept,
             )
         )
-    return terms
+    return tuple(terms)
 
 
-def shrunk_terms(side: Side, data: SideData) -> list[SmoothTerm]:
+def shrunk_terms(side: Side, data: SideData) -> tuple[SmoothTerm, ...]:
     """A term for each shrunk factor: a step function over its categories, laid along [0, 1]."""
     terms = []
     for label, columns in side.shrunk.items():
@@ -110,7 +128,7 @@ def shrunk_terms(side: Side, data: SideData) -> list[SmoothTerm]:
         terms.append(
             SmoothTerm(label, Exchangeable(), to_unit, x[None], None, (count,), False, False, columns=columns)
         )
-    return terms
+    return tuple(terms)
 
 
 def check_table_size(label: str, prior: Prior, caps: tuple[int, ...]) -> None:
@@ -138,7 +156,7 @@ def _first_caps(prior: Prior, x: np.ndarray, periodic: bool) -> tuple[int, ...]:
     if (
         len(x) > 1
         or periodic
-        or prior not in (AdaptiveSpline(), MEAN_PRIOR)
+        or prior not in (SIGMA_PRIOR, MEAN_PRIOR)
         or has_distinct(x[0], caps[0] // 2 + 2)
     ):
         return caps

@@ -13,6 +13,8 @@ from bhsplines.inputs import Arrays, Design, Side
 from bhsplines.inputs.rank import is_sparse, least_squares, whiten
 from bhsplines.likelihoods import Points
 from bhsplines.priors import Box, LinearPrior, Normal, Uniform
+from bhsplines.runtime.arrays import Array, namespace
+from bhsplines.runtime.stacks import vecmat
 
 HIGH_LEVERAGE = 10  # times the average
 WILDEST = 3e6  # residual sds between the fits with and without the rows of high leverage
@@ -44,11 +46,9 @@ class Units:
         assert arrays.y is not None and arrays.mean is not None and arrays.sigma is not None
         fit = least_squares(arrays.mean.linear, arrays.y, arrays.weights, design.mean.names, side="mean")
         whiten(arrays.sigma.linear, None, design.sigma.names, side="sigma")  # refuses collinear columns
-        columns = arrays.sigma.linear[:, 1:]
-        is_binary = np.all((columns == 0) | (columns == 1), axis=0)
-        slopes = 1 / np.where(is_binary, 1.0, 2 * columns.std(0))
+        centres, slopes = sigma_slopes(arrays.sigma.linear[:, 1:], np.ones(len(arrays.y)))
         to_gamma = np.diag([1.0, *slopes])
-        to_gamma[0, 1:] = -columns.mean(0) * slopes
+        to_gamma[0, 1:] = -centres * slopes
         shrunk = [i for positions in design.sigma.shrunk.values() for i in positions]
         to_gamma = np.delete(to_gamma, shrunk + [0] * (not has_intercept), axis=1)
         mean_weight = 1.0 if arrays.weights is None else float(arrays.weights.mean())
@@ -63,10 +63,8 @@ class Units:
         """The prior of (b, sigma's linear parameters, the errors' law), whose mean and sd are given."""
         p, q = len(self.origin), self.to_gamma.shape[1]
         intercepts = int(q > 0 and not self.to_gamma[1:, 0].any())
-        root, target, box = np.eye(p) / MEAN_SD, np.zeros(p), None
-        if isinstance(law, Normal):
-            root, target = self.matrix / law.sd, (law.mean - self.origin) / law.sd
-        elif isinstance(law, Uniform):
+        (root, target), box = normal_prior(law, self.origin, self.matrix), None
+        if isinstance(law, Uniform):
             inverse = np.linalg.inv(self.matrix)
             # Each beta's sd, with the residuals as large as the box forces them to be.
             forced = np.linalg.norm(inverse @ (self.origin.clip(law.lower, law.upper) - self.origin))
@@ -83,6 +81,21 @@ class Units:
         full = np.zeros((p + len(sds),) * 2)
         full[:p, :p], full[p:, p:] = root, np.diag(1 / sds)
         return LinearPrior(full, np.concatenate([target, centres / sds]), box)
+
+
+def sigma_slopes(columns: Array, present: Array) -> tuple[Array, Array]:
+    """The mean of each of sigma's columns over the `present` rows, and the coefficient of one unit-free step."""
+    xp, share = namespace(columns), present / present.sum(-1, keepdims=True)
+    centres, is_binary = vecmat(share, columns), xp.all((columns == 0) | (columns == 1), axis=-2)
+    sds = xp.sqrt(vecmat(share, (columns - centres[..., None, :]) ** 2))
+    return centres, 1 / xp.where(is_binary, 1.0, 2 * sds)
+
+
+def normal_prior(law: Normal | Uniform | None, origin: Array, matrix: Array) -> tuple[Array, Array]:
+    """The root and the target of a `LinearPrior` on the mean's whitened coefficients; flat unless `Normal`."""
+    if isinstance(law, Normal):
+        return matrix / law.sd, (law.mean - origin) / law.sd
+    return np.eye(origin.shape[-1]) / MEAN_SD, np.zeros(origin.shape[-1])
 
 
 class Starts(NamedTuple):

@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bhsplines import checks
 from bhsplines.results import storage
 from bhsplines.results.curve import Curve
+from bhsplines.results.marginals import COLUMNS, Marginals
 from bhsplines.results.output import PathLike, printable
 from bhsplines.samplers.convergence import Attempt, Convergence
-from bhsplines.samplers.diagnostics import diagnose
 
 if TYPE_CHECKING:
     import xarray
@@ -156,12 +155,7 @@ class Fit(ABC):
 
 def summarise(draws: np.ndarray, index: pd.Index, prob: float) -> pd.DataFrame:
     """One row for each column of (chain, draw, parameter) draws."""
-    checks.number("prob", prob, 0, 1)
-    flat = draws.reshape(draws.shape[0] * draws.shape[1], draws.shape[2])
-    lower, upper = np.quantile(flat, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
-    ess, r_hat = diagnose(draws)
-    columns = {"mean": flat.mean(0), "sd": flat.std(0, ddof=1), "lower": lower, "upper": upper}
-    return pd.DataFrame(columns | {"ess": ess, "r_hat": r_hat}, index)
+    return pd.DataFrame(Marginals.of_chains(draws).table(prob), index, list(COLUMNS))
 
 
 def format_summary(summary: pd.DataFrame) -> str:

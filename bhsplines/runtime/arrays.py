@@ -32,6 +32,21 @@ def log_sum_exp(values: np.ndarray, axis: int | None = None) -> Any:
         return np.log(np.exp(values - top).sum(axis)) + top.squeeze(axis)
 
 
+def normalised(log_weights: Array, axis: int | tuple[int, ...] | None = None) -> Array:
+    """The weights, scaled to sum to one."""
+    weights = namespace(log_weights).exp(log_weights - log_weights.max(axis, keepdims=True))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+def added(array: Array, index: Any, values: Array) -> Array:
+    """A copy of `array` with `values` added at `index`."""
+    if namespace(array) is not np:
+        return array.at[index].add(values)
+    array = array.copy()
+    array[index] += values
+    return array
+
+
 def row(table: Array, index: Array) -> Array:
     """`table[index]`, also for a NumPy table and a traced index."""
     return namespace(table, index).asarray(table)[index]

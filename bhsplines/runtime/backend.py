@@ -12,6 +12,7 @@ import numpy as np
 
 from bhsplines import checks
 from bhsplines.errors import InputError
+from bhsplines.runtime.arrays import namespace
 from bhsplines.runtime.programs import Signature, program
 from bhsplines.runtime.threads import cores, in_threads
 
@@ -46,7 +47,6 @@ class Backend:
     precision: str = "float64"  # "float32" lets a model sample in it, where it can check the result
     x64: bool = True
     run: Callable[[Signature, list[Any]], Any] = run_now
-    in_lockstep: bool = False  # `run` waits for other fits' calls, to vmap them together
 
     @classmethod
     def default(cls, device: str | None = None, precision: str = "float64") -> "Backend":
@@ -69,14 +69,13 @@ class Backend:
             jax.threefry_partitionable(True),
             jax.default_matmul_precision("highest"),  # a GPU would otherwise round float32 products further
             jax.numpy_dtype_promotion("standard"),
+            jax.numpy_rank_promotion("allow"),  # code that also runs in NumPy broadcasts as NumPy does
         ):
             yield
 
     def put(self, tree: Any) -> Any:
         """Copy arrays to the device once, ahead of many calls."""
         tree = jax.tree.map(self._array, tree)
-        if self.in_lockstep:
-            return tree
         leaves, structure = jax.tree.flatten(tree)
         with self.scope():
             moved = iter(jax.device_put([a for a in leaves if not isinstance(a, jax.Array)], self.device))
@@ -90,9 +89,7 @@ class Backend:
         leaves, structure = jax.tree.flatten(args)
         leaves = list(map(self._array, leaves))
         shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-        signature = Signature(fn, structure, shapes, (self.device,), self.x64, over_chains)
-        if self.in_lockstep:
-            return self.run(signature, leaves)
+        signature = Signature(fn, structure, shapes, self.device, self.x64, over_chains)
 
         def run(_: None) -> Any:
             with self.scope():
@@ -117,6 +114,13 @@ class Backend:
         if self.x64 or leaf.dtype.itemsize < 8:
             return leaf
         return np.asarray(leaf).astype(f"{leaf.dtype.kind}4")
+
+
+def compiled(fn: Callable, *args: Any) -> Any:
+    """`fn(*args)` for a small JAX function: part of the trace if there is one, and else compiled for the CPU."""
+    if namespace(*jax.tree.leaves(args)) is not np:
+        return fn(*args)
+    return to_numpy(Backend(find_devices("cpu")[0], False).call(fn, *args, is_brief=True))
 
 
 def to_numpy(tree: Any) -> Any:

@@ -29,22 +29,22 @@ _COVERED = ("bhsplines", "blackjax", "builtins")  # packages whose code the key 
 _VERSIONS = [version(name) for name in ("jax", "jaxlib", "blackjax", "optax", "numpy")]
 
 
-def path_of(fn: Callable, structure: Any, devices: tuple[Any, ...], settings: Any) -> Path | None:
+def path_of(fn: Callable, structure: Any, device: Any, settings: Any) -> Path | None:
     """Where the program is cached; None if caching is off, or the key could not tell its code from other."""
     folder, config = os.environ.get("BHSPLINES_CACHE") or _default_folder(), jax.config.values
     left_to_jax = config["jax_compilation_cache_dir"] or not config["jax_enable_compilation_cache"]
     if folder == "off" or left_to_jax or not _is_covered(fn) or not _holds_only_covered(structure):
         return None
     name = f"{fn.__module__}.{getattr(fn, '__qualname__', '<unnamed>')}"
-    kinds = [(device.device_kind, device.id, device.client.platform_version) for device in devices]
-    text = repr((name, structure, kinds, settings, os.environ.get("XLA_FLAGS")))
+    kind = device.device_kind, device.id, device.client.platform_version
+    text = repr((name, structure, kind, settings, os.environ.get("XLA_FLAGS")))
     if "<" in name or " at 0x" in text or not (code := sources.digest()):
         return None
     key = hashlib.sha256((code + _environment() + text).encode()).hexdigest()
     return Path(folder) / "programs" / f"{key}.program"
 
 
-def load(path: Path, devices: tuple[Any, ...]) -> Any:
+def load(path: Path, device: Any) -> Any:
     with contextlib.suppress(Exception):  # whatever is wrong with an entry, compiling again is right
         with path.open("rb") as file:
             stored, status = file.read(), os.fstat(file.fileno())
@@ -57,8 +57,8 @@ def load(path: Path, devices: tuple[Any, ...]) -> Any:
                 executable,
                 in_tree,
                 out_tree,
-                backend=devices[0].client,
-                execution_devices=devices,
+                backend=device.client,
+                execution_devices=[device],
             )
             with contextlib.suppress(OSError):
                 path.touch()

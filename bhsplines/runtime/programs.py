@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
+from jax.sharding import make_single_device_sharding
 
 from bhsplines.runtime import cache
 
@@ -36,15 +36,9 @@ class Signature(NamedTuple):
     fn: Callable
     structure: Any  # of the arguments
     shapes: tuple[tuple[tuple[int, ...], np.dtype], ...]
-    devices: tuple[Any, ...]
+    device: Any
     x64: bool
     over_chains: bool  # vmap the first argument
-    lanes: int = 0  # vmap every argument over this many data sets, shared among the devices
-
-    def sharding(self) -> Any:
-        if len(self.devices) == 1:
-            return make_single_device_sharding(self.devices[0])
-        return NamedSharding(Mesh(np.array(self.devices), ("lanes",)), PartitionSpec("lanes"))
 
 
 def program(signature: Signature) -> Callable:
@@ -53,9 +47,9 @@ def program(signature: Signature) -> Callable:
         slot = _slot(signature)
     with slot.lock:
         if slot.program is None:
-            fn, structure, shapes, devices, *modes = signature
-            path = cache.path_of(fn, structure, devices, (shapes, modes))
-            slot.program = path and cache.load(path, devices)
+            fn, structure, shapes, device, *modes = signature
+            path = cache.path_of(fn, structure, device, (shapes, modes))
+            slot.program = path and cache.load(path, device)
             if slot.program is None:
                 slot.program = _compile(signature)
                 if path is not None:
@@ -86,14 +80,6 @@ def _compile(signature: Signature) -> Any:
             return jax.vmap(lambda chain: signature.fn(chain, *rest))(first)
         return signature.fn(first, *rest)
 
-    fn, lanes, sharding = flat, (signature.lanes,) * (signature.lanes > 0), signature.sharding()
-    if lanes:
-        fn = jax.vmap(fn)
-    if len(signature.devices) > 1:  # each device loops on its own, with no communication
-        fn = jax.shard_map(
-            fn, mesh=sharding.mesh, in_specs=sharding.spec, out_specs=sharding.spec, check_vma=False
-        )
-    arguments = [
-        jax.ShapeDtypeStruct(lanes + shape, dtype, sharding=sharding) for shape, dtype in signature.shapes
-    ]
-    return jax.jit(fn).lower(*arguments).compile(_COMPILER_OPTIONS.get(signature.devices[0].platform))
+    sharding = make_single_device_sharding(signature.device)
+    arguments = [jax.ShapeDtypeStruct(shape, dtype, sharding=sharding) for shape, dtype in signature.shapes]
+    return jax.jit(flat).lower(*arguments).compile(_COMPILER_OPTIONS.get(signature.device.platform))

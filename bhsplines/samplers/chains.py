@@ -72,7 +72,7 @@ class Chains:
         )
         self.states = jax.tree.map(lambda a: np.zeros((count, *a.shape), a.dtype), shapes)
         self._stride = getattr(kernel, "stride", 1)
-        self._block = BLOCK // self._stride if backend.in_lockstep else 2
+        self._block = 2
 
     def run(
         self, draws: int, report: Callable[[int], Any] = lambda done: None, part: int | None = None
@@ -88,10 +88,9 @@ class Chains:
                 kept = jax.tree.map(lambda a: a.reshape(len(a), BLOCK, *a.shape[3:]), kept)
             blocks.append(jax.tree.map(lambda a, taken=taken: a[:, :taken], kept))
             self.iteration, left = self.iteration + count, left - taken
-            if not self.backend.in_lockstep:  # there, time passes while other fits work
-                self._block = int(
-                    np.clip(count * BLOCK_SECONDS / (time.perf_counter() - began), 1, BLOCK // stride)
-                )
+            self._block = int(
+                np.clip(count * BLOCK_SECONDS / (time.perf_counter() - began), 1, BLOCK // stride)
+            )
             report(taken)
         return join(blocks)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -82,7 +82,7 @@ class Convergence:
 
     @property
     def converged(self) -> bool:
-        return not self._faults()
+        return bool(has_mixed(self.ess, self.r_hat, self.tail_ess, self.weight_ess, self.target_ess))
 
     @property
     def shortfall(self) -> float:
@@ -96,9 +96,7 @@ class Convergence:
     @property
     def laggards(self) -> list[str]:
         """The quantities that have not converged."""
-        is_fine = (self.ess >= self.target_ess) & (self.r_hat <= MAX_R_HAT)
-        if self.tail_ess is not None:
-            is_fine &= self.tail_ess >= SECONDARY_SHARE * self.target_ess
+        is_fine = _is_fine(self.ess, self.r_hat, self.tail_ess, self.target_ess)
         return [name for name, fine in zip(self.names, is_fine, strict=True) if not fine]
 
     def table(self) -> pd.DataFrame:
@@ -131,3 +129,17 @@ class Convergence:
                 f"the ESS of the proposals' weights is {self.weight_ess:,.0f}, short of {secondary:,.0f}"
             )
         return faults
+
+
+def has_mixed(
+    ess: np.ndarray, r_hat: np.ndarray, tail_ess: np.ndarray | None, weight_ess: Any, target: Any
+) -> np.ndarray:
+    """Whether every quantity along the last axis has converged. What is None was not measured."""
+    target = np.asarray(target)
+    is_fine = np.all(_is_fine(ess, r_hat, tail_ess, target[..., None]), axis=-1)
+    return is_fine if weight_ess is None else is_fine & (weight_ess >= SECONDARY_SHARE * target)
+
+
+def _is_fine(ess: np.ndarray, r_hat: np.ndarray, tail_ess: np.ndarray | None, target: Any) -> np.ndarray:
+    is_fine = (ess >= target) & (r_hat <= MAX_R_HAT)
+    return is_fine if tail_ess is None else is_fine & (tail_ess >= SECONDARY_SHARE * target)

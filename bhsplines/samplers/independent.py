@@ -93,7 +93,7 @@ class Independent:
 
     def _propose(self, rng_key: Array) -> tuple[IndependentState, Array]:
         """`stride` proposals, each with the log of a uniform number to judge it by."""
-        z, uniform = _random(rng_key, self.stride, self.target.size, 3 * self._terms + 1)
+        z, uniform = random_numbers(rng_key, self.stride, self.target.size, 3 * self._terms + 1)
 
         def one(z: Array, uniform: Array) -> tuple[Position, Array]:
             level, log_scale, log_q = jnp.zeros(0, int), jnp.zeros(0), -0.5 * z @ z
@@ -107,15 +107,15 @@ class Independent:
         return IndependentState(draws, log_p - log_q), jnp.log(uniform[:, 0])
 
 
-def _random(rng_key: Array, rows: int, normals: int, uniforms: int) -> tuple[Array, Array]:
+def random_numbers(rng_key: Array, rows: int, normals: int, uniforms: int) -> tuple[Array, Array]:
     """Normal and uniform numbers with the resolution of float32, in a quarter of the usual time.
 
     The normal tails end at 5.3, which no run would reach.
     """
     width = jnp.result_type(int).itemsize // 4  # each call of the generator gives 64 bits
     count = rows * (normals + uniforms)
-    bits = jax.lax.bitcast_convert_type(jax.random.bits(rng_key, (count // width,)), jnp.uint32)
-    uniform = ((bits.reshape(rows, -1) >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
+    bits = jax.lax.bitcast_convert_type(jax.random.bits(rng_key, (-(-count // width),)), jnp.uint32)
+    uniform = ((bits.ravel()[:count].reshape(rows, -1) >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
     z = 2**0.5 * jax.lax.erf_inv(2 * uniform[:, :normals] - 1)
     return z.astype(float), uniform[:, normals:].astype(float)
 

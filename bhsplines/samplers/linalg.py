@@ -14,7 +14,7 @@ import numpy as np
 from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import solve_triangular
 
-from bhsplines.runtime.arrays import Array, largest
+from bhsplines.runtime.arrays import Array, largest, namespace
 
 SMALL = 48  # below this size, padding costs less than sorting it out
 SHARES = np.array([0.2, 0.35, 0.5, 0.7, 1.0])  # of the padded size, at which factorisations are compiled
@@ -30,6 +30,15 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
     """The eigenvalues and eigenvectors of a symmetric matrix."""
     values, vectors = jnp.linalg.eigh(matrix)
     return values, vectors
+
+
+def symmetric_eigh(matrices: Array) -> tuple[Array, Array]:
+    """`eigh` of NumPy or JAX matrices, with any leading axes."""
+    if namespace(matrices) is np:
+        values, vectors = np.linalg.eigh(matrices)
+        return values, vectors
+    values, vectors = jax.vmap(eigh)(matrices.reshape(-1, *matrices.shape[-2:]))
+    return values.reshape(matrices.shape[:-1]), vectors.reshape(matrices.shape)
 
 
 def padded_eigh(matrix: Array, factor: Array) -> tuple[Array, Array]:

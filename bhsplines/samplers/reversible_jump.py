@@ -101,8 +101,8 @@ def build_proposal(
     )
 
 
-def term_proposal(log_weights: np.ndarray, lowest: float, width: float) -> JumpProposal:
-    """One term's part of `build_proposal`, in NumPy, for a table that is already defensive."""
+def term_proposal(log_weights: Array, lowest: Array, width: Array) -> JumpProposal:
+    """One term's part of `build_proposal`, for a table that is already defensive."""
     tables = (a[0] for a in _tabulate(_defensive(log_weights, width, 1.0, DEFENSIVE_SHARE / 10)[None]))
     return JumpProposal(*tables, lowest, width, None)  # type: ignore[call-arg]
 

@@ -112,13 +112,6 @@ class Sampled:
         """The diagnostics of all the monitored quantities, or of those named."""
         quantities, backend = self.monitor(self.draws), self.backend
         diagnose = functools.partial(diagnose_with_tails, threads=min(backend.threads, 4) if backend else 1)
-        if backend and backend.in_lockstep:  # only a batch's first draws all have one shape
-            is_first = not hasattr(self, "convergence")
-            diagnose = (
-                functools.partial(backend.call, diagnose_with_tails)
-                if is_first
-                else functools.partial(diagnose, threads=1)
-            )
         chosen = quantities if names is None else {name: quantities[name] for name in names}
         found = Convergence.of(chosen, self.settings.target_ess, diagnose)
         return dataclasses.replace(

@@ -2,19 +2,22 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from bhsplines.bases.design_matrix import DesignMatrix
 from bhsplines.errors import InputError
 from bhsplines.likelihoods.points import bucket
-from bhsplines.priors import Term
+from bhsplines.priors import LinearPrior, Term
 from bhsplines.regression.problem import Problem
+from bhsplines.regression.ties import Ties
+from bhsplines.runtime.arrays import Array, namespace
+from bhsplines.runtime.stacks import take, totals
 from bhsplines.samplers.blocks.columns import Columns, Space
 
 CELLS_PER_INTERVAL = 8  # of the finest level; rows within one such cell share a point
@@ -26,16 +29,15 @@ MAX_COLUMNS = 12_000  # of a block, whose Gram matrix then takes 1.2 GB
 @dataclass(frozen=True, eq=False)
 class SigmaDesign:
     columns: Columns
-    point: np.ndarray | None  # of each row; None where the rows are the points
-    sizes: np.ndarray | float = 1.0  # how many rows each point has
+    point: Array | None  # of each row; None where the rows are the points
+    sizes: Array = 1.0  # how many rows each point has
 
     @classmethod
     def of(cls, problem: Problem) -> "SigmaDesign":
         """For a problem that has sigma's terms alone."""
         rows = problem.rows
         arrays, n = [rows.sigma_linear, *rows.features], len(rows.count)
-        # The cells also shrink as n^(-1/3), so that their error, a square, falls faster than the sd.
-        cells = [max(CELLS_PER_INTERVAL * max(s.caps), math.ceil(4 * n ** (1 / 3))) for s in problem.smooths]
+        cells = [cell_count(smooth.caps, n) for smooth in problem.smooths]
         keys = [np.floor(u * count) for x, count in zip(rows.features, cells, strict=True) for u in x]
         point = _groups([*keys, *rows.sigma_linear, *(by for by in rows.by if by is not None)], n)
         if point is None:
@@ -49,26 +51,44 @@ class SigmaDesign:
         by = [None if by is None else average(by[None])[0] for by in rows.by]
         return cls(_sigma_columns(problem, linear, [u.clip(0, 1) for u in x], by, cells), point, sizes)
 
-    def total(self, values: np.ndarray) -> np.ndarray:
+    def total(self, values: Array) -> Array:
         """Sums over the rows of each point."""
-        return values if self.point is None else np.bincount(self.point, values)
+        return values if self.point is None else totals(self.point, values, self.sizes.shape[-1])
 
-    def average(self, values: np.ndarray) -> np.ndarray:
+    def average(self, values: Array) -> Array:
         return self.total(values) / self.sizes
 
-    def add(self, totals: np.ndarray, rows: slice, values: np.ndarray) -> None:
-        """Add the (row, column) values of some rows to the totals of their points."""
+    def total_of_parts(self, parts: Iterable[tuple[slice, Array]]) -> Array:
+        """`total` for (row, column) values that come some rows at a time."""
         if self.point is None:
-            totals[rows] += values
-        else:
-            starts = np.arange(len(values) + 1)
-            totals += (
-                sparse.csc_array((np.ones(len(values)), self.point[rows], starts), (len(totals), len(values)))
-                @ values
-            )
+            values = [part for _, part in parts]
+            return namespace(*values).concatenate(values, axis=-2)
+        return sum(totals(self.point[..., rows], part, self.sizes.shape[-1]) for rows, part in parts)
 
-    def by_row(self, values: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
-        return values[rows] if self.point is None else values[self.point[rows]]
+    def by_row(self, values: Array, rows: slice = slice(None)) -> Array:
+        """From (point, ...) to (row, ...). Only one data set's rows can be sliced."""
+        return values[rows] if self.point is None else take(values, self.point[rows], self.point.ndim > 1)
+
+
+class TwoBlocks(Protocol):
+    """What the robust stages read of one data set, or of a stack of them, on the unit-free scale."""
+
+    @property
+    def y(self) -> Array: ...
+    @property
+    def weight(self) -> Array: ...
+    @property
+    def ties(self) -> Ties: ...
+    @property
+    def blur(self) -> Array: ...
+    @property
+    def mean(self) -> Columns: ...
+    @property
+    def sigma(self) -> SigmaDesign: ...
+    @property
+    def mean_prior(self) -> LinearPrior: ...
+    @property
+    def sigma_prior(self) -> LinearPrior: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +100,30 @@ class Blocks:
     def with_sigma(self, of_sigma: Problem) -> "Blocks":
         """With the terms of this block of sigma, whose caps may have grown."""
         return Blocks(dataclasses.replace(self.problem, smooths=self.of_mean.smooths + of_sigma.smooths))
+
+    @property
+    def y(self) -> np.ndarray:
+        return self.problem.rows.y[0]
+
+    @property
+    def weight(self) -> np.ndarray:
+        return self.problem.rows.weight[0]
+
+    @property
+    def ties(self) -> Ties:
+        return self.problem.ties
+
+    @property
+    def blur(self) -> float:
+        return self.problem.noise.floor
+
+    @property
+    def mean_prior(self) -> LinearPrior:
+        return self.of_mean.linear_prior
+
+    @property
+    def sigma_prior(self) -> LinearPrior:
+        return self.of_pilot.linear_prior
 
     @cached_property
     def of_mean(self) -> Problem:
@@ -102,6 +146,11 @@ class Blocks:
     @cached_property
     def sigma(self) -> SigmaDesign:
         return SigmaDesign.of(self.of_pilot)
+
+
+def cell_count(caps: tuple[int, ...], rows: int) -> int:
+    """The cells also shrink as n^(-1/3), so that their error, a square, falls faster than the sd."""
+    return max(CELLS_PER_INTERVAL * max(caps), math.ceil(4 * rows ** (1 / 3)))
 
 
 def columns_of(

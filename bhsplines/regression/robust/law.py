@@ -13,8 +13,7 @@ from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp
 
 from bhsplines.likelihoods.laws import ErrorLaw, NormalLaw
 from bhsplines.likelihoods.learnt_law import LearntLaw
-from bhsplines.runtime.arrays import log_sum_exp
-from bhsplines.samplers.blocks.ridge import normalised
+from bhsplines.runtime.arrays import log_sum_exp, normalised
 
 NORMAL_SHARE = 0.5  # of the prior, for the plain normal law
 CELLS = 1024  # of the table

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from bhsplines.likelihoods.blocks import SquaresBlock
+from bhsplines.priors import Link
 from bhsplines.regression import joint
 from bhsplines.regression.pilot.designs import Blocks, SigmaDesign
 from bhsplines.regression.pilot.rounds import (
@@ -18,6 +19,7 @@ from bhsplines.regression.pilot.rounds import (
     expansion,
 )
 from bhsplines.regression.problem import Problem
+from bhsplines.runtime.arrays import Array, namespace
 from bhsplines.runtime.backend import Backend
 from bhsplines.samplers.blocks import schedule
 from bhsplines.samplers.blocks.proposal import Pool, Proposal
@@ -92,45 +94,51 @@ def sample_with_moves(
     """The block as a regression with no mean, for the joint sampler and its BlackJAX moves."""
     count, square, power, _ = pilot.squares
     rows = problem.rows._replace(
-        y=np.sqrt(square)[None], weight=np.full((1, len(count)), power), count=power * count
+        y=np.sqrt(square)[None], weight=np.full((1, len(count)), power.item()), count=power * count
     )
     return joint.sample(dataclasses.replace(problem, rows=rows), settings, backend, attempts)
 
 
 def sigma_at_rows(blocks: Blocks, pilot: Pilot, problem: Problem, draw: Draw) -> tuple[SigmaFit, np.ndarray]:
-    """From draws of `problem`, sigma's block with its final caps; and the pull that would bias the mean.
+    """`sigma_from_draws`, for draws of `problem`: sigma's block with its final caps."""
+    design = blocks.sigma if problem is blocks.of_pilot else SigmaDesign.of(problem)
+    count = np.prod(draw.log_scale.shape[:2])
+    some = np.linspace(0, count - 1, min(count, MEAN_DRAWS)).astype(int)
+    linear, smooth, level = jax.tree.map(lambda a: a.reshape(count, -1)[some], draw.coefficients)
+    theta = np.vstack(
+        [linear.T, *(space.lift(level[:, i], smooth[i]) for i, space in enumerate(design.columns.spaces))]
+    )
+    return sigma_from_draws(design, pilot, theta, None if problem.is_log_linear else problem.model.link)
+
+
+def sigma_from_draws(
+    design: SigmaDesign, pilot: Pilot, theta: Array, link: Link | None = None
+) -> tuple[SigmaFit, Array]:
+    """From `theta` (size, draw) and any link but the log; and the pull that would bias the mean.
 
     A row that raises sigma loses weight. Where the rows that share its mean lose as much, nothing changes.
     So of the variance C_ii of log sigma, only C_ii - sum_j H_ij C_ij counts, for the mean's hat matrix H.
     """
-    design = blocks.sigma if problem is blocks.of_pilot else SigmaDesign.of(problem)
-    columns, count = design.columns, np.prod(draw.log_scale.shape[:2])
-    some = np.linspace(0, count - 1, min(count, MEAN_DRAWS)).astype(int)
-    linear, smooth, level = jax.tree.map(lambda a: a.reshape(count, -1)[some], draw.coefficients)
-    theta = np.vstack(
-        [linear.T, *(space.lift(level[:, i], smooth[i]) for i, space in enumerate(columns.spaces))]
-    )
-    centre, few = theta.mean(1), theta[:, :: -(-len(some) // VARIANCE_DRAWS)]
-    root, eta = (few - centre[:, None]) / np.sqrt(few.shape[1]), columns.matrix @ centre
-    spread = of_eta = columns.matrix.variances(root)
-    if not problem.is_log_linear:
-        variance = problem.model.link.variance
-        spread = np.concatenate(
-            [np.log(variance(part)).var(1) / 4 for _, part in columns.matrix.products(few)]
-        )
-        eta = np.log(variance(eta)) / 2
+    xp, matrix, count = namespace(theta), design.columns.matrix, theta.shape[-1]
+    centre, few = theta @ np.full(count, 1 / count), theta[..., :: -(-count // VARIANCE_DRAWS)]
+    root, eta = (few - centre[..., None]) / np.sqrt(few.shape[-1]), matrix @ centre
+    spread = of_eta = matrix.variances(root)
+    if link is not None:
+        spread = np.concatenate([np.log(link.variance(part)).var(1) / 4 for _, part in matrix.products(few)])
+        eta = np.log(link.variance(eta)) / 2
     fitted = SigmaFit.of(design, pilot.squares, eta, spread)
-    own = 1 - _shared(pilot.mean, design, root) / np.maximum(design.by_row(of_eta), 1e-300)
+    own = 1 - _shared(pilot.mean, design, root) / xp.maximum(design.by_row(of_eta), 1e-300)
     return fitted, pilot.squares.pull(fitted.variance, fitted.spread * own.clip(0, 1))
 
 
-def _shared(mean: MeanFit, design: SigmaDesign, root: np.ndarray) -> np.ndarray:
+def _shared(mean: MeanFit, design: SigmaDesign, root: Array) -> Array:
     """sum_j H_ij C_ij at each row, where the covariance of sigma's theta is root root'."""
-    of_rows, of_points, mean_root = mean.columns.of_parameters, design.columns.matrix, mean.ridge.root
-    totals = np.zeros((len(of_points), mean_root.shape[1]))
-    for rows, part in of_rows.products(mean_root):
-        design.add(totals, rows, part * mean.precision[rows, None])
-    table = of_points @ (root @ (root.T @ of_points.sums(totals)))
-    return np.concatenate(
-        [np.vecdot(part, design.by_row(table, rows)) for rows, part in of_rows.products(mean_root)]
+    xp, of_rows, of_points = namespace(root), mean.columns.of_parameters, design.columns.matrix
+    totals = design.total_of_parts(
+        (rows, part * mean.precision[..., rows, None]) for rows, part in of_rows.products(mean.ridge.root)
+    )
+    table = of_points @ (root @ (root.mT @ of_points.sums(totals)))
+    return xp.concatenate(
+        [xp.vecdot(part, design.by_row(table, rows)) for rows, part in of_rows.products(mean.ridge.root)],
+        axis=-1,
     )

@@ -10,16 +10,19 @@ import numpy as np
 from bhsplines.regression import joint
 from bhsplines.regression.draws import LeftOut, RegressionDraws
 from bhsplines.regression.pilot.caps import settle
-from bhsplines.regression.pilot.designs import Blocks
-from bhsplines.regression.pilot.rounds import MeanFit, Pilot, fit_pilot
+from bhsplines.regression.pilot.designs import Blocks, TwoBlocks
+from bhsplines.regression.pilot.rounds import MeanFit, Pilot, SigmaFit, fit_pilot
+from bhsplines.regression.pilot.squares import Squares
 from bhsplines.regression.problem import Problem
 from bhsplines.regression.robust import mean_block
 from bhsplines.regression.robust.law import learn_law, square_variance
 from bhsplines.regression.robust.sigma_block import SigmaBlock, sample_with_moves, sigma_at_rows
+from bhsplines.runtime.arrays import Array, namespace
 from bhsplines.runtime.backend import Backend
 from bhsplines.samplers.convergence import Attempt, Convergence
 from bhsplines.samplers.schedule import MixesPoorly, Sampled
 from bhsplines.samplers.settings import Sampling
+from bhsplines.samplers.whitened import Draw
 
 
 class RobustFit(NamedTuple):
@@ -27,6 +30,17 @@ class RobustFit(NamedTuple):
     draws: RegressionDraws
     convergence: Convergence
     left_out: LeftOut
+
+
+class ByRow(NamedTuple):
+    """What the errors' law and `LeftOut` are made from."""
+
+    z: Array  # the standardised residual
+    spare: Array  # the share of a row for which it counts
+    leverage: Array
+    pull: Array
+    is_wild: Array
+    squares: Squares
 
 
 def sample(
@@ -37,46 +51,43 @@ def sample(
     blocks, pilot = settle(problem)
     if pilot.is_wild.any():
         blocks, pilot = settle(without(pilot.is_wild))
-    seeds, rows = np.random.SeedSequence(settings.seed).spawn(3), blocks.problem.rows
-    y, weight = rows.y[0], rows.weight[0]
-
+    seeds = np.random.SeedSequence(settings.seed).spawn(3)
     blocks, pilot, of_sigma, sigma = _sample_sigma(blocks, pilot, settings, seeds[0], backend)
     fitted, own_pull = sigma_at_rows(blocks, pilot, of_sigma, sigma.draws)
-
-    weighted = MeanFit.of(
-        blocks.mean, y, fitted.precision(weight, pilot.is_wild, own_pull), pilot.mean.log_scale
-    )
+    weighted, by_row = weigh_rows(blocks, pilot, fitted, own_pull)
     mean = mean_block.sample_mean(blocks, weighted, fitted.spread, settings, seeds[1], backend, sigma.count)
     sigma.keep_up_with(mean)
+    draws, left_out = with_the_law(blocks.of_mean, mean.draws, of_sigma, sigma.draws, by_row, seeds[2])
+    convergence = Convergence.of_blocks({"sigma": sigma.convergence, "mean": mean.convergence})
+    return RobustFit(blocks.with_sigma(of_sigma).problem, draws, convergence, left_out)
 
+
+def weigh_rows(blocks: TwoBlocks, pilot: Pilot, fitted: SigmaFit, own_pull: Array) -> tuple[MeanFit, ByRow]:
+    """The mean under its final weights, given sigma's posterior."""
+    xp, weight, is_wild = namespace(own_pull), blocks.weight, pilot.is_wild
+    fit = MeanFit.of(blocks.mean, blocks.y, fitted.precision(weight, is_wild, own_pull), pilot.mean.log_scale)
     # Halfway between sigma with the row and without it, the residuals are as large as new errors.
-    z, spare = (
-        weighted.residual * np.sqrt(weight) * np.exp(fitted.pull / 2 - fitted.eta),
-        weighted.spare * ~pilot.is_wild,
+    z, spare = fit.residual * xp.sqrt(weight) * xp.exp(fitted.pull / 2 - fitted.eta), fit.spare * ~is_wild
+    return fit, ByRow(
+        z / xp.sqrt(xp.maximum(spare, 1e-12)),
+        spare,
+        mean_block.leverage(blocks.mean_prior, fit),
+        pilot.squares.removal(fitted.variance, fitted.spread, weight * fit.residual**2 * ~is_wild),
+        is_wild,
+        pilot.squares,
     )
-    law, optimism = learn_law(z / np.sqrt(np.maximum(spare, 1e-12)), spare)
 
-    draws = dataclasses.replace(
-        of_sigma.in_data_units(sigma.draws), mean=blocks.of_mean.in_data_units(mean.draws).mean, law=law
-    )
+
+def with_the_law(
+    of_mean: Problem, mean: Draw, of_sigma: Problem, sigma: Draw, rows: ByRow, seed: np.random.SeedSequence
+) -> tuple[RegressionDraws, LeftOut]:
+    """The two blocks' draws in the data's units, with the law that the residuals show."""
+    law, optimism = learn_law(rows.z, rows.spare)
+    draws = dataclasses.replace(of_sigma.in_data_units(sigma), mean=of_mean.in_data_units(mean).mean, law=law)
     if of_sigma.is_log_linear:
-        draws = _with_doubt_about_the_level(
-            draws, pilot.squares.level_variance(square_variance(law, len(z))), seeds[2]
-        )
-    return RobustFit(
-        blocks.with_sigma(of_sigma).problem,
-        draws,
-        Convergence.of_blocks({"sigma": sigma.convergence, "mean": mean.convergence}),
-        LeftOut(
-            mean_block.leverage(blocks, weighted),
-            pilot.squares.removal(
-                fitted.variance, fitted.spread, weight * weighted.residual**2 * ~pilot.is_wild
-            ),
-            optimism,
-            pilot.is_wild,
-            pilot.squares.power,
-        ),
-    )
+        variance = rows.squares.level_variance(square_variance(law, len(rows.z)))
+        draws = _with_doubt_about_the_level(draws, variance, seed)
+    return draws, LeftOut(rows.leverage, rows.pull, optimism, rows.is_wild, rows.squares.power.item())
 
 
 def _sample_sigma(

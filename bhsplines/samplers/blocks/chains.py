@@ -78,7 +78,7 @@ class BlockChains:
                 pool, theta, ratio = self.proposal.propose(np.random.default_rng(seeds[call]), sizes[call])
                 return pool, ratio + self._log_likelihoods(theta) if self.likelihood else 0 * ratio
 
-        threads = self.backend.threads if ways > 1 and not self.backend.in_lockstep else 1
+        threads = self.backend.threads if ways > 1 else 1
         pool, log_weights = jax.tree.map(
             lambda *a: np.concatenate(a), *in_threads(one, range(len(sizes)), threads)
         )

@@ -3,27 +3,30 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bhsplines.bases.common import CommonBasis, Levels
 from bhsplines.bases.design_matrix import BlockDiagonal, DesignMatrix, spans
 from bhsplines.priors import LinearPrior, Term
+from bhsplines.runtime.arrays import Array, added
+from bhsplines.runtime.stacks import vecmat
 
 
 class Quadratic(NamedTuple):
     """The log-likelihood score @ theta - theta @ gram @ theta / 2."""
 
-    gram: np.ndarray
-    score: np.ndarray
+    gram: Array
+    score: Array
 
     def with_prior(self, prior: LinearPrior) -> "Quadratic":
         """With the normal prior of the leading entries added."""
-        gram, score, size = self.gram.copy(), self.score.copy(), len(prior.target)
-        gram[:size, :size] += prior.root.T @ prior.root
-        score[:size] += prior.target @ prior.root
-        return Quadratic(gram, score)
+        own = slice(prior.target.shape[-1])
+        return Quadratic(
+            added(self.gram, (..., own, own), prior.root.mT @ prior.root),
+            added(self.score, (..., own), vecmat(prior.target, prior.root)),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +47,15 @@ class Space:
     def top(self) -> np.ndarray:
         """The map from the parameters of the finest level to the common basis."""
         return self.common.lift(self.levels[-1], self.term.matrices[-1])
+
+    @cached_property
+    def lifted(self) -> tuple[np.ndarray, np.ndarray]:
+        """That map at every level, (level, common basis, parameter) with padding; and each one's parameters."""
+        used = np.array([matrix.shape[1] for matrix in self.term.matrices])
+        lifted = np.zeros((len(used), self.common.size, max(used.max(), 1)))
+        for own, levels, matrix in zip(lifted, self.levels, self.term.matrices, strict=True):
+            own[:, : matrix.shape[1]] = self.common.lift(levels, matrix)
+        return lifted, used
 
     def lift(self, level: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """Draws (draw, coefficient), each of its own row `level`, on the common basis: (size, draw)."""
@@ -82,19 +94,27 @@ class Layout:
         return self.top.columns[1:]
 
     @cached_property
+    def owners(self) -> np.ndarray:
+        """(term, parameter): one where the parameter is the term's."""
+        owners = np.zeros((len(self.spaces), self.top.width))
+        for row, own in zip(owners, self.parameter_spans, strict=True):
+            row[own] = 1.0
+        return owners
+
+    @cached_property
     def typical_scales(self) -> np.ndarray:
         """Each term's log-scale under its prior."""
         return np.array([space.term.scale.typical_log_scale() for space in self.spaces])  # type: ignore[union-attr]
 
     def in_parameters(self, quadratic: Quadratic) -> Quadratic:
-        return Quadratic(self.top.around(quadratic.gram), self.top.T @ quadratic.score)
+        return Quadratic(self.top.around(quadratic.gram), self.top.after(quadratic.score))
 
 
 @dataclass(frozen=True, eq=False)
 class Columns(Layout):
     """A layout, with the design that theta multiplies."""
 
-    matrix: DesignMatrix
+    matrix: Any  # a `DesignMatrix`, or a `StackedMatrix`
 
     @classmethod
     def of(
@@ -116,7 +136,7 @@ class Columns(Layout):
         return cls(linear.width, tuple(spaces), linear.beside(parts, blocks))
 
     @cached_property
-    def of_parameters(self) -> DesignMatrix:
+    def of_parameters(self) -> Any:
         return self.matrix.times(self.top)
 
 

@@ -142,7 +142,7 @@ class Proposal:
         theta, p = np.empty((len(pool.level), self.layout.size)), self.layout.linear_size
         theta[:, :p] = pool.values[:, :p]
         for i, own in enumerate(self.layout.spans):
-            _by_level(self.spectra[i].lift, pool.level[:, i], pool.values[:, self._places[i]], theta[:, own])
+            by_level(self.spectra[i].lift, pool.level[:, i], pool.values[:, self._places[i]], theta[:, own])
         return theta
 
     def draws(self, pool: Pool) -> Draw:
@@ -150,7 +150,7 @@ class Proposal:
         coefficients, probes = [], []
         for spectrum, place, level in zip(self.spectra, self._places, pool.level.T, strict=True):
             kept = np.empty((len(level), spectrum.space.term.size + PROBES))
-            _by_level(spectrum.coefficients_and_probes, level, pool.values[:, place], kept)
+            by_level(spectrum.coefficients_and_probes, level, pool.values[:, place], kept)
             coefficients.append(kept[:, :-PROBES].copy())
             probes.append(kept[:, -PROBES:].copy())
         linear = pool.values[:, : self.layout.linear_size].copy()
@@ -214,7 +214,10 @@ class Proposal:
         z = _normals(rng, prior.shape)
         log_ratio = normal.log_jacobian.copy()
         if self.anchors is not None:  # only the directions that the data inform can be off
-            log_ratio -= stretch(rng, z[:, leading], precision[:, leading] > 1.25 * prior[:, leading])
+            z[:, leading], log_q = stretch(
+                rng.random(len(z)), z[:, leading], precision[:, leading], prior[:, leading]
+            )
+            log_ratio -= log_q
         log_ratio += np.vecdot(z, z) / 2
         for i, categories in self.categories.items():
             at = order.inverse[self._places[i]]
@@ -254,10 +257,10 @@ def _marginals(
         Spectrum.of(space, others_integrated_out(layout, quadratic, ridge, i))
         for i, space in enumerate(layout.spaces)
     ]
-    return ridge, spectra, list(map(Table.of, spectra))
+    return ridge, spectra, [Table.of(one.space.term, one.curvature, one.pull) for one in spectra]
 
 
-def _by_level(fn: Callable, level: np.ndarray, v: np.ndarray, out: np.ndarray) -> None:
+def by_level(fn: Callable, level: np.ndarray, v: np.ndarray, out: np.ndarray) -> None:
     """Fill `out` with fn(row, v) for the proposals at each row of a term's tables."""
     order, places = np.argsort(level.astype(np.int16), kind="stable"), spans(np.bincount(level).tolist())
     v = v[order]

@@ -5,7 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
+from bhsplines.runtime.arrays import Array, namespace, normalised
+from bhsplines.runtime.stacks import each_lane, matvec, vecmat
 from bhsplines.samplers.blocks.columns import Layout, Quadratic
+from bhsplines.samplers.linalg import inverse_cholesky, symmetric_eigh
 
 # Log-scales about the prior's typical one. The evidence can have a second mode far out, where a fast
 # cycle is fitted, so all of this range is searched.
@@ -17,13 +20,18 @@ class Ridge(NamedTuple):
     """The normal posterior of a layout's parameters."""
 
     likelihood: Quadratic  # in the parameters
-    log_scale: np.ndarray
-    parameters: np.ndarray  # their posterior mean
-    root: np.ndarray  # their posterior covariance is root root'
+    log_scale: Array
+    parameters: Array  # their posterior mean
+    root: Array  # their posterior covariance is root root'
 
 
-def inverse_root(precision: np.ndarray, diagonal: np.ndarray | float = 0.0) -> np.ndarray:
+def inverse_root(precision: Array, diagonal: Array = 0.0) -> Array:
     """An upper triangular R with R R' the inverse of `precision`, once `diagonal` is added to it."""
+    if precision.ndim > 2:
+        return each_lane(inverse_root, precision, diagonal + 0 * precision[:, 0])
+    if namespace(precision) is not np:
+        own = diagonal + JITTERS[0] * abs(precision.diagonal() + diagonal)
+        return inverse_cholesky(precision + own * np.eye(len(precision))).T
     if not len(precision):
         return precision
     own = precision.diagonal() + diagonal
@@ -49,18 +57,16 @@ def generalised_root(gram: np.ndarray) -> np.ndarray:
     return root / norms[:, None]
 
 
-def solve(layout: Layout, likelihood: Quadratic, log_scale: np.ndarray) -> Ridge:
+def solve(layout: Layout, likelihood: Quadratic, log_scale: Array) -> Ridge:
     """The fit at these scales."""
-    prior = np.zeros(len(likelihood.score))
-    for own, value in zip(layout.parameter_spans, np.exp(-2 * log_scale), strict=True):
-        prior[own] = value
+    prior = namespace(log_scale).exp(-2 * log_scale) @ layout.owners
     root = inverse_root(likelihood.gram, prior)
-    return Ridge(likelihood, log_scale, root @ (likelihood.score @ root), root)
+    return Ridge(likelihood, log_scale, matvec(root, vecmat(likelihood.score, root)), root)
 
 
 def learn_scales(
-    layout: Layout, likelihood: Quadratic, log_scale: np.ndarray, noise: tuple[float, float] | None = None
-) -> tuple[Ridge, float]:
+    layout: Layout, likelihood: Quadratic, log_scale: Array, noise: tuple[Array, Array] | None = None
+) -> tuple[Ridge, Array]:
     """The fit once each scale in turn has moved to its posterior mean, with all coefficients integrated out.
 
     With `noise`, the weighted sum of squared responses and the rows that are free to show it, the size
@@ -69,41 +75,37 @@ def learn_scales(
     ridge = solve(layout, likelihood, log_scale)
     if not layout.spaces:
         return ridge, 0.0
-    mean, covariance, log_scale = ridge.parameters, ridge.root @ ridge.root.T, log_scale.copy()
-    log_size = np.zeros(len(SCAN))
+    xp, mean, log_size, learnt = namespace(ridge.root), ridge.parameters, np.zeros(len(SCAN)), []
+    covariance = ridge.root @ ridge.root[..., layout.linear_size :, :].mT  # the columns of the terms to come
     for i, (own, centre) in enumerate(zip(layout.parameter_spans, layout.typical_scales, strict=True)):
-        variance, vectors = np.linalg.eigh(covariance[own, own])
-        variance = np.maximum(variance, 1e-15 * variance[-1])
-        curvature = np.maximum(1 / variance - np.exp(-2 * log_scale[i]), 0)
-        pull = mean[own] @ vectors / variance
+        size = own.stop - own.start
+        variance, vectors = symmetric_eigh(covariance[..., own, :size])
+        variance = xp.maximum(variance, 1e-15 * variance[..., -1:])
+        curvature = xp.maximum(1 / variance - xp.exp(-2 * log_scale[..., i, None]), 0)
+        pull = vecmat(mean[..., own], vectors) / variance
         explained, occam = evidence_parts(curvature, pull, centre + SCAN)
         if noise is not None:
-            total, rows = noise
-            left = total - mean @ likelihood.score + pull**2 @ variance - explained
-            log_size = np.log(np.maximum(left, 1e-14 * total) / rows) / 2
+            total, rows = (a[..., None] for a in noise)
+            without = total + (xp.vecdot(pull**2, variance) - xp.vecdot(mean, likelihood.score))[..., None]
+            log_size = xp.log(xp.maximum(without - explained, 1e-14 * total) / rows) / 2
             explained = -2 * rows * log_size
         prior = layout.spaces[i].term.scale.log_scale_logpdf(centre + SCAN + log_size)  # type: ignore[union-attr]
-        law = normalised((explained - occam) / 2 + prior)
-        log_scale[i] = centre + law @ SCAN
-        # Only this term's marginal law has changed; the rest follow by their regression on it. Of the
-        # covariance, only the later terms' columns are read again.
-        slopes, later = covariance[:, own] @ (vectors / variance), slice(own.stop, None)
-        change = 1 / (curvature + np.exp(-2 * log_scale[i])) - variance
-        mean = mean + slopes @ (change * pull)
-        covariance[:, later] += slopes @ (slopes[later] * change).T
-    return solve(layout, likelihood, log_scale), float(law @ log_size)
+        law = normalised((explained - occam) / 2 + prior, -1)
+        learnt.append(centre + law @ SCAN)
+        if own.stop < mean.shape[-1]:
+            # Only this term's marginal law has changed; the rest follow by their regression on it.
+            slopes = covariance[..., :size] @ (vectors / variance[..., None, :])
+            change = 1 / (curvature + xp.exp(-2 * learnt[-1][..., None])) - variance
+            mean = mean + matvec(slopes, change * pull)
+            later = slopes[..., own.stop :, :] * change[..., None, :]
+            covariance = covariance[..., size:] + slopes @ later.mT
+    return solve(layout, likelihood, xp.stack(learnt, axis=-1)), xp.sum(law * log_size, -1, keepdims=True)
 
 
-def evidence_parts(curvature: np.ndarray, pull: np.ndarray, log_scales: np.ndarray) -> tuple[np.ndarray, ...]:
+def evidence_parts(curvature: Array, pull: Array, log_scales: Array) -> tuple[Array, Array]:
     """Twice the log-evidence of v (..., direction) is the first result less the second: (..., scale)."""
-    variance = np.exp(2 * log_scales)
-    ratio = curvature[..., None] * variance
+    xp = namespace(curvature)
+    variance = xp.exp(2 * log_scales)
+    ratio = curvature[..., None] * variance[..., None, :]
     ratio += 1
-    explained = (pull[..., None, :] ** 2 @ (1 / ratio))[..., 0, :]
-    return variance * explained, np.ones(curvature.shape[-1]) @ np.log(ratio, out=ratio)
-
-
-def normalised(log_weights: np.ndarray) -> np.ndarray:
-    """The weights, scaled to sum to one."""
-    weights = np.exp(log_weights - log_weights.max())
-    return weights / weights.sum()
+    return variance * vecmat(pull**2, 1 / ratio), np.ones(curvature.shape[-1]) @ xp.log(ratio)

@@ -59,9 +59,8 @@ def sample_block(
         if best.moving < poor.moving:
             attempts.append(Attempt(INDEPENDENT, best.acceptance, outcome="too few proposals were accepted"))
             raise MixesPoorly
-        moving = np.clip(best.moving, 1e-3, 1 - STAYING)
         chains, kernel = best.chains, INDEPENDENT
-        chains.tries = min(math.ceil(math.log(STAYING) / math.log1p(-moving) - 1e-9), MOST_TRIES)
+        chains.tries = tries_for(best.moving)
         if not (first or settings.draws) and (1 - best.moving) ** chains.tries > STAYING / 2:
             first = min(math.ceil(MORE_DRAWS * least), limit)
 
@@ -79,6 +78,12 @@ def sample_block(
         return sampled.until_converged(
             proposal.size, is_poor if poor.moving and not settings.draws else None, first
         )
+
+
+def tries_for(moving: float) -> int:
+    """The proposals that a draw takes, where a chain forgets its state at this rate."""
+    staying = 1 - min(max(moving, 1e-3), 1 - STAYING)
+    return min(math.ceil(math.log(STAYING) / math.log(staying) - 1e-9), MOST_TRIES)
 
 
 def _in_float32_if_precise(

@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bhsplines.bases import Basis
+from bhsplines.priors import Term
+from bhsplines.runtime.arrays import Array, namespace, normalised
 from bhsplines.runtime.threads import cores, in_threads
 from bhsplines.samplers.blocks.columns import Layout, Quadratic, Space
-from bhsplines.samplers.blocks.ridge import SCAN, Ridge, evidence_parts, normalised
+from bhsplines.samplers.blocks.ridge import SCAN, Ridge, evidence_parts
 from bhsplines.samplers.reversible_jump import JumpProposal, term_proposal
 from bhsplines.samplers.term_frames import SCALE_CELLS
 from bhsplines.samplers.whitened import probe_points
@@ -38,7 +40,6 @@ class Spectrum:
         """For a log-likelihood on the term's common basis."""
         matrices, lowered = space.term.matrices, space.common.lowered(*quadratic)
         curvature, pull = np.zeros((2, len(matrices), space.term.size))
-        generic = np.cos(np.arange(space.term.size) ** 2)  # a direction that no symmetry singles out
 
         def at(row: int) -> np.ndarray:
             (gram, score), matrix = (
@@ -46,8 +47,7 @@ class Spectrum:
                 space.common.unpadded(space.levels[row], matrices[row]),
             )
             values, vectors = np.linalg.eigh(matrix.T @ gram @ matrix)
-            # Rounding decides an eigenvector's sign, and must not decide the draws.
-            vectors = (vectors * np.copysign(1.0, generic[: len(vectors)] @ vectors)).T[::-1].copy()
+            vectors = signed(vectors).T[::-1].copy()
             curvature[row, : len(values)], pull[row, : len(values)] = values[::-1], vectors @ (score @ matrix)
             return vectors @ matrices[row].T
 
@@ -90,25 +90,26 @@ class Spectrum:
 class Table(NamedTuple):
     """An approximation to the log posterior of a term's level and of the cell of its log-scale."""
 
-    log_evidence: np.ndarray  # (levels, cells)
-    log_prior: np.ndarray
-    lowest: float
-    width: float
+    log_evidence: Array  # (levels, cells)
+    log_prior: Array
+    lowest: Array
+    width: Array
     power: float = POWER
 
     @classmethod
-    def of(cls, spectrum: Spectrum) -> "Table":
-        term = spectrum.space.term
+    def of(cls, term: Term, curvature: Array, pull: Array) -> "Table":
+        """From the likelihood along each level's directions, as in a `Spectrum`."""
+        xp, levels = namespace(curvature), np.arange(curvature.shape[-2])[:, None]
 
-        def at(log_scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            explained, occam = evidence_parts(spectrum.curvature, spectrum.pull, log_scales)
-            return (explained - occam) / 2, term.log_hyperprior(np.arange(len(occam))[:, None], log_scales)
+        def at(log_scales: Array) -> tuple[Array, Array]:
+            explained, occam = evidence_parts(curvature, pull, log_scales[..., None, :])
+            return (explained - occam) / 2, term.log_hyperprior(levels, log_scales[..., None, :])
 
         scan = term.scale.typical_log_scale() + SCAN[::3]  # type: ignore[union-attr]
-        below, step = np.cumsum(normalised(np.add(*at(scan))).sum(0)), scan[1] - scan[0]
-        first, last = scan[np.searchsorted(below, [LEFT_TO_TAILS, 1 - LEFT_TO_TAILS])] + [-step, step]
-        width = (last - first) / SCALE_CELLS
-        return cls(*at(first + width * (np.arange(SCALE_CELLS) + 0.5)), first, width)
+        below, step = xp.cumsum(normalised(xp.add(*at(scan)), (-2, -1)).sum(-2), -1), scan[1] - scan[0]
+        first = scan[0] + step * (xp.sum(below < LEFT_TO_TAILS, axis=-1) - 1)
+        width = (scan[0] + step * (xp.sum(below < 1 - LEFT_TO_TAILS, axis=-1) + 1) - first) / SCALE_CELLS
+        return cls(*at(first[..., None] + width[..., None] * (np.arange(SCALE_CELLS) + 0.5)), first, width)
 
     @property
     def log_scales(self) -> np.ndarray:
@@ -116,22 +117,23 @@ class Table(NamedTuple):
         return self.lowest + self.width * (np.arange(SCALE_CELLS) + 0.5)
 
     @property
-    def log_weights(self) -> np.ndarray:
+    def log_weights(self) -> Array:
         return self.log_evidence + self.log_prior
 
     @property
-    def probabilities(self) -> np.ndarray:
-        return normalised(self.log_weights)
+    def probabilities(self) -> Array:
+        return normalised(self.log_weights, (-2, -1))
 
     def proposal(self, defensive: float) -> JumpProposal:
-        """With this defensive share, which is zero where the table is exact."""
-        law = self.probabilities
+        """For one data set, with this defensive share, which is zero where the table is exact."""
         if defensive:
             usual, flat = (
                 normalised(k * self.log_evidence + self.log_prior) for k in (self.power, DEFENSIVE_POWER)
             )
             law = (1 - defensive) * usual + defensive * flat
-        return term_proposal(np.log(law + 1e-300), self.lowest, self.width)
+        else:
+            law = self.probabilities
+        return term_proposal(namespace(law).log(law + 1e-300), self.lowest, self.width)
 
     def corrected(self, level: np.ndarray, log_scale: np.ndarray, weights: np.ndarray) -> "Table":
         """Move the margins towards those of weighted draws, as far as there are enough draws to show them."""
@@ -145,6 +147,12 @@ class Table(NamedTuple):
             change = np.log((seen + PRIOR_COUNT) / (expected + PRIOR_COUNT))
             table = table._replace(log_evidence=table.log_evidence + np.expand_dims(change, 1 - axis))
         return table
+
+
+def signed(vectors: Array) -> Array:
+    """Eigenvectors with their signs fixed. Rounding decides those, and must not decide the draws."""
+    generic = np.cos(np.arange(vectors.shape[-2]) ** 2)  # a direction that no symmetry singles out
+    return vectors * namespace(vectors).copysign(1.0, generic @ vectors)[..., None, :]
 
 
 @functools.lru_cache(maxsize=2048)

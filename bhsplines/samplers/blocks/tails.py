@@ -2,15 +2,17 @@
 
 Log sigma has a long upper tail wherever few rows decide it, since a row's log-likelihood has a third
 derivative of twice its curvature. A normal proposal reaches that tail so seldom that a chain, once there,
-stays for thousands of steps. Each function changes z (proposal, direction) in place.
+stays for thousands of steps. Each `skew` changes z (proposal, direction) in place.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from bhsplines.bases.design_matrix import DesignMatrix
+from bhsplines.runtime.arrays import Array, namespace
 from bhsplines.samplers.blocks.columns import Layout
 from bhsplines.samplers.blocks.tables import Spectrum
 
@@ -23,16 +25,20 @@ NEWTON_STEPS = 3
 SAME_PLACE = 0.6  # a correlation between two points' log sigmas at which one anchor serves both
 
 
-def stretch(rng: np.random.Generator, z: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """Stretch the `chosen` entries of some rows, by enough to reach two sds further out in their length.
+def stretch(uniform: Array, z: Array, precision: Array, prior: Array) -> tuple[Array, Array]:
+    """Stretch some rows by enough to reach two sds further out, in the directions that the data inform.
 
-    Returns the log of z's density over the normal.
+    Those are where `precision` is clearly over the `prior`'s. Returns z, and the log of its density over
+    the normal.
     """
-    size = np.count_nonzero(chosen, axis=1)
-    factor, rows = 1 + np.sqrt(2 / np.maximum(size, 1)), np.flatnonzero(rng.random(len(z)) < STRETCHED)
-    z[rows] *= np.where(chosen[rows], factor[rows, None], 1.0)
-    wide = np.vecdot(z * chosen, z) * (1 - factor**-2) / 2 - size * np.log(factor)
-    return np.logaddexp(np.log1p(-STRETCHED), np.log(STRETCHED) + wide)
+    xp, chosen = namespace(z), (precision > 1.25 * prior).astype(z.dtype)
+    size = chosen @ np.ones(z.shape[1], z.dtype)
+    factor, is_stretched = 1 + xp.sqrt(2 / xp.maximum(size, 1)), uniform < STRETCHED
+    informed, gain = z * chosen, (factor - 1) * is_stretched
+    wide = xp.vecdot(informed, z) * (1 + gain) ** 2 * (1 - factor**-2) / 2 - size * xp.log(factor)
+    informed *= gain[:, None]
+    informed += z
+    return informed, xp.logaddexp(math.log1p(-STRETCHED), math.log(STRETCHED) + wide)
 
 
 class Categories(NamedTuple):

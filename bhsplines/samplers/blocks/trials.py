@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bhsplines.runtime.arrays import normalised
 from bhsplines.runtime.backend import Backend
 from bhsplines.samplers.blocks.chains import BlockChains
 from bhsplines.samplers.blocks.proposal import Pool, Proposal
-from bhsplines.samplers.blocks.ridge import normalised
 from bhsplines.samplers.convergence import Attempt
 from bhsplines.samplers.schedule import INDEPENDENT
 

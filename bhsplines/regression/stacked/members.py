@@ -1,0 +1,223 @@
+"""One data set as a member of a stack: whether it can be one, its plan, and its arrays."""
+
+import contextlib
+import dataclasses
+import hashlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bhsplines.errors import InputError
+from bhsplines.inputs import Arrays, Design, ReadOptions
+from bhsplines.inputs.design import column_roles
+from bhsplines.inputs.expressions import Evaluator, Expression
+from bhsplines.inputs.formula import Terms, parse_formula, parse_sigma
+from bhsplines.inputs.rank import MANY_SPARSE
+from bhsplines.inputs.sides import category_values, is_categorical
+from bhsplines.likelihoods.points import bucket
+from bhsplines.priors import AdaptiveSpline, Normal
+from bhsplines.regression.options import Options
+from bhsplines.regression.pilot.designs import cell_count
+from bhsplines.regression.smooths import SmoothTerm, all_terms
+from bhsplines.regression.stacked.plan import Plan, Stack, TermPlan
+from bhsplines.samplers.settings import Sampling
+
+# Past these sizes a fit's time goes to its arrays and not to Python, and a single fit's sparse ones are quicker.
+MOST_ROWS = 8192
+MOST_VALUES = 40_000_000  # that one lane holds at once
+MOST_POINT_CODES = 16_384  # combinations of a cell and categories, up to which rows are merged into points
+
+
+@dataclass(frozen=True)
+class Model:
+    """The arguments of `regress` that the data sets of a batch share."""
+
+    formula: str
+    options: Options
+    read: ReadOptions | None
+    settings: Sampling
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> "Model | None":
+        """From arguments of `regress`. None if the fits cannot be stacked, as when they will all be refused."""
+        options, settings = (
+            {
+                field.name: arguments[field.name]
+                for field in dataclasses.fields(kind)
+                if field.name in arguments
+            }
+            for kind in (Options, Sampling)
+        )
+        with contextlib.suppress(InputError):
+            settings["progress"] = False
+            model = cls(arguments["formula"], Options(**options), arguments.get("read"), Sampling(**settings))
+            return model if model._parsed and model._can_stack else None
+        return None
+
+    @property
+    def _can_stack(self) -> bool:
+        """Whether it is robust, with splines that are linear in normal parameters under the log link."""
+        options = self.options
+        priors = [
+            prior
+            for choice in (options.prior, options.mean_prior)
+            for prior in (choice.values() if isinstance(choice, Mapping) else [choice])
+            if prior is not None
+        ]
+        return (
+            options.assumed_errors == "robust"
+            and isinstance(options.beta_prior, Normal | None)
+            and all(type(prior) is AdaptiveSpline and prior.floor is None for prior in priors)
+            # A stack's program is cached under the priors' names, which do not tell a user's own code apart.
+            and all(type(prior.levels).__module__.startswith(("bhsplines.", "builtins")) for prior in priors)
+        )
+
+    @cached_property
+    def numeric_columns(self) -> tuple[str, ...] | None:
+        """The columns that it uses, unless it takes one as categories whatever it holds."""
+        response, sides = self._parsed
+        if any(factor.categorical for terms in sides for factor in terms.factors):
+            return None
+        return tuple(column_roles(response, self.options.weights, sides))
+
+    @cached_property
+    def _parsed(self) -> tuple[Expression, list[Terms]]:
+        (response, mean), sigma = parse_formula(self.formula), self.options.sigma
+        return response, [mean] if sigma is None else [mean, parse_sigma(sigma)]
+
+    def category_values(self, evaluate: Evaluator) -> list[Any]:
+        """Those of each categorical variable."""
+        factors = dict.fromkeys(factor for terms in self._parsed[1] for factor in terms.factors)
+        return [category_values(factor, evaluate) for factor in factors if is_categorical(factor, evaluate)]
+
+    def learn(self, data: Any) -> tuple[Design, Arrays]:
+        return self.options.learn(self.formula, data, self.read)
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    model: Model
+    seed: int
+    learn: Callable[[], tuple[Design, Arrays]]  # for the whole fit; `arrays` may lack their frame
+    design: Design
+    arrays: Arrays
+    smooths: tuple[SmoothTerm, ...]
+    plan: Plan
+    point: np.ndarray | None
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        seed: int,
+        learn: Callable[[], tuple[Design, Arrays]],
+        design: Design,
+        arrays: Arrays,
+    ) -> "Member | None":
+        """None if the data set is better fitted alone."""
+        assert arrays.y is not None
+        if len(arrays.y) > MOST_ROWS or not 0 < len(design.mean.names) <= MANY_SPARSE:
+            return None
+        options = model.options
+        smooths = all_terms(design, arrays, options.prior, options.mean_prior, options.bounds)
+        return cls._with(model, seed, learn, design, arrays, sum(smooths, ()))
+
+    def again(self, smooths: tuple[SmoothTerm, ...], tries: int) -> "Member | None":
+        """With other caps, or more proposals for each draw."""
+        return self._with(self.model, self.seed, self.learn, self.design, self.arrays, smooths, tries)
+
+    @classmethod
+    def _with(
+        cls,
+        model: Model,
+        seed: int,
+        learn: Callable[[], tuple[Design, Arrays]],
+        design: Design,
+        arrays: Arrays,
+        smooths: tuple[SmoothTerm, ...],
+        tries: int = 2,
+    ) -> "Member | None":
+        assert arrays.y is not None and arrays.sigma is not None
+        if any(len(smooth.caps) > 1 for smooth in smooths):
+            return None
+        first, rows, settings = len(design.mean.smooths), bucket(len(arrays.y)), model.settings
+        terms = tuple(
+            TermPlan(s.prior, s.caps[0], s.maps[0].periodic, s.centred, s.by is not None, s.columns)
+            for s in smooths
+        )
+        point, points = _points(smooths[first:], arrays.sigma.linear, rows)
+        plan = Plan(
+            rows,
+            points,
+            len(design.mean.names),
+            len(design.sigma.names),
+            design.mean.intercept,
+            terms[:first],
+            terms[first:],
+            model.options.beta_prior,
+            model.options.wild == "drop",
+            settings.chains,
+            settings.draw_range(1)[0],
+            tries,
+        )
+        return (
+            cls(model, seed, learn, design, arrays, smooths, plan, point)
+            if plan.values <= MOST_VALUES
+            else None
+        )
+
+
+def stack_of(members: Sequence[Member], lanes: int = 0) -> Stack:
+    """Members of one plan, with the first one repeated up to this many lanes."""
+    plan, count = members[0].plan, len(members)
+    shape = max(lanes, count), plan.rows
+    y, weight, keys = np.zeros(shape), np.zeros(shape), []
+    mean, sigma = (np.zeros((shape[0], size, plan.rows)) for size in (plan.mean_columns, plan.sigma_columns))
+    x = tuple(np.zeros(shape) for _ in plan.terms)
+    by = tuple(np.zeros(shape) if term.has_by else None for term in plan.terms)
+    point = np.full(shape, plan.points - 1, np.int32) if plan.points else None
+    for i, member in enumerate(members):
+        arrays: Any = member.arrays
+        n = len(arrays.y)
+        y[i, :n], weight[i, :n] = arrays.y, 1.0 if arrays.weights is None else arrays.weights
+        mean[i, :, :n], sigma[i, :, :n] = arrays.mean.linear.T, arrays.sigma.linear.T
+        for smooth, of_x, of_by in zip(member.smooths, x, by, strict=True):
+            of_x[i, :n] = smooth.x[0]
+            if of_by is not None:
+                of_by[i, :n] = smooth.by
+        if point is not None:
+            point[i, :n] = member.point
+        keys.append(hashlib.sha256(b"%d:%d" % (member.seed, plan.tries)).digest()[:16])
+    key = np.frombuffer(b"".join(keys + keys[:1] * (shape[0] - count)), "<u4").reshape(-1, 2, 2)
+    for array in (y, weight, mean, sigma, *x, *by, point):
+        if array is not None:
+            array[count:] = array[0]
+    return Stack(plan, key, y, weight, mean, sigma, x, by, point)
+
+
+def _points(smooths: Sequence[SmoothTerm], linear: np.ndarray, rows: int) -> tuple[np.ndarray | None, int]:
+    """Merge the rows that share their categories and a fine cell of each covariate, as `SigmaDesign` does.
+
+    Returns each row's point and their padded number, or None and zero if that saves nothing.
+    """
+    shrunk = {i for smooth in smooths for i in smooth.columns}
+    columns = [i for i in range(1, linear.shape[1]) if i not in shrunk]
+    counts = [s.caps[0] if s.columns else cell_count(s.caps, len(linear)) for s in smooths]
+    if any(s.by is not None for s in smooths) or math.prod(counts) << len(columns) > MOST_POINT_CODES:
+        return None, 0
+    codes = np.zeros(len(linear), np.intp)
+    for i in columns:
+        is_one = linear[:, i] == 1
+        if not np.array_equal(is_one, linear[:, i]):
+            return None, 0
+        codes += codes + is_one
+    for smooth, count in zip(smooths, counts, strict=True):
+        codes = codes * count + (smooth.x[0] * (count - 1e-9)).astype(np.intp)
+    numbers = np.cumsum(np.bincount(codes) > 0, dtype=np.int32)
+    used = int(numbers[-1]) + 1
+    size = 64 if used <= 64 else bucket(used)
+    return (numbers[codes] - 1, size) if size < rows else (None, 0)
