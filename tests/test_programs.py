@@ -107,19 +107,17 @@ def row_norms(rows, matrix):
 
 
 @pytest.mark.parametrize("x64", [True, False])
-@pytest.mark.parametrize(("over_chains", "lanes"), [(False, 0), (True, 0), (False, 2), (True, 2)])
-def test_no_compiled_path_has_the_wrong_sums_of_jaxlib_0_10_2(x64, over_chains, lanes):
+@pytest.mark.parametrize("over_chains", [False, True])
+def test_no_compiled_path_has_the_wrong_sums_of_jaxlib_0_10_2(x64, over_chains):
     """Plain `jit` gets thousands of these rows wrong there: https://github.com/jax-ml/jax/issues/39103."""
-    rng, outer = np.random.default_rng(0), (lanes,) * (lanes > 0)
+    rng = np.random.default_rng(0)
     dtype, shapes = np.dtype("float64" if x64 else "float32"), ((2,) * over_chains + (40_000, 3), (3, 3))
-    rows, matrix = (rng.standard_normal(outer + shape).astype(dtype) for shape in shapes)
+    rows, matrix = (rng.standard_normal(shape).astype(dtype) for shape in shapes)
     structure, inputs = jax.tree.structure((0, 0)), tuple((shape, dtype) for shape in shapes)
-    signature = programs.Signature(
-        row_norms, structure, inputs, (jax.devices("cpu")[0],), x64, over_chains, lanes
-    )
+    signature = programs.Signature(row_norms, structure, inputs, jax.devices("cpu")[0], x64, over_chains)
     with jax.enable_x64(x64):
         found = programs.program(signature)(rows, matrix)
-    expected = ((rows.reshape(*outer, -1, 3) @ matrix.swapaxes(-1, -2)) ** 2).sum(-1)
+    expected = ((rows @ matrix.T) ** 2).sum(-1)
     np.testing.assert_allclose(np.ravel(found), expected.ravel(), rtol=1e-3)
 
 

@@ -44,7 +44,7 @@ def environment(device: str | None) -> dict[str, Any]:
 
 
 class OneHost:
-    """Fits on this host's cores or GPUs. `total` is the size of the whole study."""
+    """Fits on this host's cores or GPUs. `total` is the most jobs that it will be given."""
 
     def __init__(self, total: int, options: Mapping[str, Any]) -> None:
         self.total, self.options = total, options
@@ -131,7 +131,7 @@ class OnDask:
             for _ in range(room):
                 if not (chunk := [alone.pop()] if alone else list(itertools.islice(remaining, self.chunk))):
                     break
-                future = self.client.submit(_Chunk(chunk, self.total, self.options), key=f"fit-{uuid4()}")
+                future = self.client.submit(_Chunk(chunk, self.options), key=f"fit-{uuid4()}")
                 running[future] = chunk
                 finished.add(future)
             if not running:
@@ -154,11 +154,11 @@ class OnDask:
 class _Chunk:
     """One task. As an object, its jobs are hidden from Dask's search of arguments for other tasks."""
 
-    def __init__(self, jobs: list[Job], total: int, options: Mapping[str, Any]) -> None:
-        self.jobs, self.total, self.options = jobs, total, options
+    def __init__(self, jobs: list[Job], options: Mapping[str, Any]) -> None:
+        self.jobs, self.options = jobs, options
 
     def __call__(self) -> list[tuple[str, Outcome]]:
-        return list(OneHost(self.total, self.options).fit(self.jobs))
+        return list(OneHost(len(self.jobs), self.options).fit(self.jobs))
 
 
 @contextlib.contextmanager

@@ -55,7 +55,7 @@ class _Done(NamedTuple):
     result: Any
 
 
-# A data set's position and task, and its state: done, a member of a stack to come, or None to be fitted alone.
+# A data set's position and task, and its state: done, a member of a coming stack, or None to be fitted alone.
 _Step = tuple[int, Task, _Done | Member | None]
 
 

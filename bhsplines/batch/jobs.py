@@ -59,7 +59,7 @@ class Job:
         def given() -> Mapping[str, Any]:
             if not isinstance(replicate := self.content, Replicate):
                 return arguments.with_data(self.model, self.arguments, self.content)
-            return replicate.scenario.arguments(self._data_seed, replicate.arguments)
+            return replicate.scenario.arguments(self._data_seed, replicate.arguments or {})
 
         if isinstance(self.content, Replicate) and self.content.arguments is None:  # a baseline has no fit
             return Task(lambda: None, self._outcome)

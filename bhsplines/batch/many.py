@@ -161,7 +161,7 @@ def _many(
 
     def task(key: Any, dataset: Any) -> Task:
         seed = dataset_seed(settings.seed, key)
-        request = stacked and Request(stacked, dataset, seed)
+        request = None if stacked is None else Request(stacked, dataset, seed)
         return Task(functools.partial(fit_alone, dataset, seed), functools.partial(finish, key), request)
 
     keyed = datasets.items() if isinstance(datasets, Mapping) else enumerate(datasets)

@@ -23,6 +23,8 @@ from bhsplines.inputs.names import Rows, locate
 from bhsplines.inputs.table import Table
 from bhsplines.regression.stacked.members import MOST_ROWS, Member, Model
 
+_NUMBERS = frozenset(map(np.dtype, ("float64", "float32", "int64", "int32", "int16", "int8", "uint8")))
+
 
 class InTable(NamedTuple):
     """One group of a long table."""
@@ -66,15 +68,12 @@ def prepared(request: Request) -> Request | None:
     if not _names_are_plain(tuple(data.columns.tolist() if is_frame else data), names):
         return None
     columns = {name: data[name].values if is_frame else data[name] for name in names}
-    shape = getattr(columns[names[0]], "shape", ())
-    if len(shape) == 1 and shape[0] <= MOST_ROWS:
-        if all(type(a) is np.ndarray and a.shape == shape and a.dtype in _NUMBERS for a in columns.values()):
-            own = {name: column.copy() for name, column in columns.items()}
-            return request._replace(data=_Numbers(own, data.index if is_frame else None))
-    return None
-
-
-_NUMBERS = frozenset(map(np.dtype, ("float64", "float32", "int64", "int32", "int16", "int8", "uint8")))
+    if not all(type(a) is np.ndarray and a.ndim == 1 and a.dtype in _NUMBERS for a in columns.values()):
+        return None
+    if len(sizes := set(map(len, columns.values()))) > 1 or max(sizes) > MOST_ROWS:
+        return None
+    own = {name: column.copy() for name, column in columns.items()}
+    return request._replace(data=_Numbers(own, data.index if is_frame else None))
 
 
 @functools.lru_cache(maxsize=64)

@@ -6,16 +6,18 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
+from bhsplines.batch.processes import Workers
 from bhsplines.regression.stacked.members import Member, stack_of
-from bhsplines.regression.stacked.pending import PendingFit, run_on_host
+from bhsplines.regression.stacked.pending import PendingFit
 from bhsplines.regression.stacked.plan import Plan
-from bhsplines.regression.stacked.stages import Detail, Outline, fit_stack
+from bhsplines.regression.stacked.stages import fit_stack
 from bhsplines.regression.stacked.verdicts import verdicts
 from bhsplines.runtime.backend import Backend
 from bhsplines.runtime.threads import cores
 
-HOST_LANES = 16  # with more, Python's share no longer falls and the arrays leave the cache
+HOST_LANES = 8  # with more, Python's share no longer falls and the arrays leave the cache
 HOST_VALUES = 100_000_000  # of one stack on the host, as `Plan.values` counts them
+LONG = 2_000_000_000  # values of a batch, at which worker processes save the two seconds of their start
 DEVICE_LANES = 512  # a GPU's stack; fewer data sets are fitted on the host before its program has compiled
 WORTH_A_CALL = 16  # data sets, for a program that is compiled already
 DEVICE_SHARE = 0.25  # of a device's memory, for one stack; two are in flight, and XLA adds its own
@@ -31,12 +33,11 @@ class Stacker:
     ) -> None:
         device = backends[0].device
         self._is_forced, self._may_compile = bool(batch_size), bool(batch_size) or device.platform != "cpu"
-        self._most = (
-            min(batch_size or DEVICE_LANES, total or DEVICE_LANES * 8) if batch_size else DEVICE_LANES
-        )
+        self._most = min(batch_size, total or batch_size) if batch_size else DEVICE_LANES
         self._host_lanes = min(HOST_LANES, -(-total // cores()) if total else HOST_LANES)
         self._memory = (device.memory_stats() or {}).get("bytes_limit", HOST_MEMORY)
         self._room = np.inf if needs_draws else KEPT_BYTES
+        self._total, self._hosted, self._workers = total, 0, Workers()
         self._compiled: set[Plan] = set()
         # Two stacks for each device let the host pack and unpack one while the other runs.
         self._free: queue.SimpleQueue[Backend] = queue.SimpleQueue()
@@ -51,38 +52,33 @@ class Stacker:
         return self._on_device(plan) if self._may_compile else self._on_host(plan)
 
     def route(self, plan: Plan, count: int) -> tuple[bool, int]:
-        """Whether this many data sets are run compiled, and the most in one stack."""
+        """Whether this many data sets, which are about to run, are run compiled; and the most in one stack."""
         least = WORTH_A_CALL if plan in self._compiled else self._on_device(plan)
         if self._is_forced or (self._may_compile and count >= least):
             self._compiled.add(plan)
             return True, self._on_device(plan)
+        self._hosted += count
+        if (self._hosted if self._may_compile else max(self._total or 0, self._hosted)) * plan.values > LONG:
+            self._workers.start()
         return False, self._on_host(plan)
 
     def run(self, members: list[Member], is_compiled: bool) -> tuple[list[PendingFit | Member | None], str]:
         """Each member's verdict, and the kind of device."""
-        detail: Detail | None
+        plan, device = members[0].plan, "cpu"
+        self._room -= plan.detail_bytes * (self._on_device(plan) if is_compiled else len(members))
         if is_compiled:
-            outline, detail, device = self._run_compiled(members)
-            return list(verdicts(members, outline, detail)), device
+            stack, backend = stack_of(members, self._on_device(plan)), self._free.get()
+            try:
+                outline, detail = backend.call(fit_stack, stack)
+                found = jax.device_get((outline, detail if self._room > 0 else None))
+            finally:
+                self._free.put(backend)
+            return list(verdicts(members, *found)), backend.device.device_kind
         try:
-            outline, detail = run_on_host(members)
+            found = self._workers.run(stack_of(members), self._room > 0)
         except np.linalg.LinAlgError:  # NumPy does not say which lane's matrix it refused
-            return [self.run([one], False)[0][0] for one in members] if members[1:] else [None], "cpu"
-        return list(verdicts(members, outline, detail if self._has_room(detail) else None)), "cpu"
-
-    def _run_compiled(self, members: list[Member]) -> tuple[Outline, Detail | None, str]:
-        stack, backend = stack_of(members, self._on_device(members[0].plan)), self._free.get()
-        try:
-            outline, detail = backend.call(fit_stack, stack)
-            return *jax.device_get(
-                (outline, detail if self._has_room(detail) else None)
-            ), backend.device.device_kind
-        finally:
-            self._free.put(backend)
-
-    def _has_room(self, detail: Detail) -> bool:
-        self._room -= sum(leaf.nbytes for leaf in jax.tree.leaves(detail))
-        return self._room > 0
+            return [self.run([one], False)[0][0] for one in members] if members[1:] else [None], device
+        return list(verdicts(members, *found)), device
 
     def _on_host(self, plan: Plan) -> int:
         return max(min(self._host_lanes, HOST_VALUES // plan.values), 1)

@@ -105,7 +105,8 @@ def regress(
     settings = Sampling(chains, draws, target_ess, seed, progress)
     backend = Backend.default(device, precision)
     options = Options(sigma, prior, mean_prior, beta_prior, bounds, errors, weights, missing, wild)
-    return fit_arrays(*options.learn(formula, data, read), options, settings, backend)
+    design, arrays = options.learn(formula, data, read)
+    return fit_arrays(design, arrays, options, settings, backend)
 
 
 def fit_arrays(

@@ -84,7 +84,7 @@ class Units:
 
 
 def sigma_slopes(columns: Array, present: Array) -> tuple[Array, Array]:
-    """The mean of each of sigma's columns over the `present` rows, and the coefficient of one unit-free step."""
+    """The mean of each of sigma's columns over the `present` rows, and the slope of one unit-free step."""
     xp, share = namespace(columns), present / present.sum(-1, keepdims=True)
     centres, is_binary = vecmat(share, columns), xp.all((columns == 0) | (columns == 1), axis=-2)
     sds = xp.sqrt(vecmat(share, (columns - centres[..., None, :]) ** 2))
@@ -92,7 +92,7 @@ def sigma_slopes(columns: Array, present: Array) -> tuple[Array, Array]:
 
 
 def normal_prior(law: Normal | Uniform | None, origin: Array, matrix: Array) -> tuple[Array, Array]:
-    """The root and the target of a `LinearPrior` on the mean's whitened coefficients; flat unless `Normal`."""
+    """A `LinearPrior`'s root and target for the mean's whitened coefficients; flat unless `Normal`."""
     if isinstance(law, Normal):
         return matrix / law.sd, (law.mean - origin) / law.sd
     return np.eye(origin.shape[-1]) / MEAN_SD, np.zeros(origin.shape[-1])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bhsplines.runtime.arrays import Array, namespace
-from bhsplines.runtime.stacks import possibly, ranked, search, take
+from bhsplines.runtime.stacks import possibly, ranked, rows_beyond, search, take
 
 HEAP_ROWS = 10  # a value that so many rows share is a point of the response's scale, and no accident
 
@@ -29,12 +29,9 @@ class Ties:
     @classmethod
     def of_stack(cls, y: Array, unit: Array, is_present: Array) -> "Ties":
         """Here `values` has an entry for each row, and is infinite for padding."""
-        xp, position = namespace(y), np.arange(y.shape[1])
+        xp = namespace(y)
         ordered = xp.sort(xp.where(is_present, y, np.inf), axis=1)
-        is_edge = xp.pad(ordered[:, 1:] != ordered[:, :-1], ((0, 0), (1, 1)), constant_values=True)
-        before = xp.maximum.accumulate(is_edge[:, :-1] * position, axis=1)
-        after = xp.maximum.accumulate(is_edge[:, :0:-1] * position, axis=1)[:, ::-1]
-        counts, lowest = (len(position) - before - after) * xp.isfinite(ordered), ordered[:, :1]
+        counts, lowest = (y.shape[1] - sum(rows_beyond(ordered))) * xp.isfinite(ordered), ordered[:, :1]
         return cls(
             (y - lowest) / unit[:, None] * is_present, (ordered - lowest) / unit[:, None], counts, is_present
         )

@@ -38,11 +38,11 @@ def normalised(log_weights: Array, axis: int | tuple[int, ...] | None = None) ->
     return weights / weights.sum(axis, keepdims=True)
 
 
-def added(array: Array, index: Any, values: Array) -> Array:
-    """A copy of `array` with `values` added at `index`."""
+def added(array: Array, index: Any, values: Array, in_place: bool = False) -> Array:
+    """`array` with `values` added at `index`: a copy, unless NumPy may work `in_place`."""
     if namespace(array) is not np:
         return array.at[index].add(values)
-    array = array.copy()
+    array = array if in_place else array.copy()
     array[index] += values
     return array
 

@@ -117,7 +117,7 @@ class Backend:
 
 
 def compiled(fn: Callable, *args: Any) -> Any:
-    """`fn(*args)` for a small JAX function: part of the trace if there is one, and else compiled for the CPU."""
+    """`fn(*args)` for a small JAX function: part of the trace if there is one, else compiled for the CPU."""
     if namespace(*jax.tree.leaves(args)) is not np:
         return fn(*args)
     return to_numpy(Backend(find_devices("cpu")[0], False).call(fn, *args, is_brief=True))

@@ -116,3 +116,17 @@ def totals(index: Array, values: Array, size: int) -> Array:
         return np.bincount(flat, values.ravel(), size).reshape(*lanes, -1)
     matrix = sparse.csc_array((np.ones(len(flat)), flat, np.arange(len(flat) + 1)), (size, len(flat)))
     return (matrix @ values.reshape(len(flat), *columns)).reshape(*lanes, size // math.prod(lanes), *columns)
+
+
+def running_max(values: Array) -> Array:
+    """Along the second axis."""
+    return (
+        np.maximum.accumulate(values, axis=1) if namespace(values) is np else jax.lax.cummax(values, axis=1)
+    )
+
+
+def rows_beyond(ordered: Array) -> tuple[Array, Array]:
+    """For each of a lane's sorted values, how many are smaller and how many are larger."""
+    xp, position = namespace(ordered), np.arange(ordered.shape[1], dtype=np.int32)[None]
+    is_edge = xp.pad(ordered[:, 1:] != ordered[:, :-1], ((0, 0), (1, 1)), constant_values=True)
+    return running_max(is_edge[:, :-1] * position), running_max(is_edge[:, :0:-1] * position)[:, ::-1]

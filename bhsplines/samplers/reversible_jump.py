@@ -140,15 +140,28 @@ def _tabulate(prob: Array) -> tuple[Array, Array, Array]:
 def draw_global(proposal: JumpProposal, uniform: Array) -> tuple[Array, Array]:
     """One term's level and log-scale, from three uniform numbers or three rows of them."""
     xp = namespace(uniform, proposal.log_prob)
-    level = xp.sum(
-        proposal.level_cdf[(None,) * (uniform.ndim - 1)][..., :-1] <= uniform[0, ..., None], axis=-1
-    )
-    cell = xp.sum(proposal.cell_cdf[level, :-1] <= uniform[1, ..., None], axis=-1)
+    if xp is np:
+        level = np.searchsorted(proposal.level_cdf[:-1], uniform[0], "right")
+        cell = _bisected(proposal.cell_cdf, level, uniform[1])
+    else:
+        level = xp.sum(
+            proposal.level_cdf[(None,) * (uniform.ndim - 1)][..., :-1] <= uniform[0, ..., None], axis=-1
+        )
+        cell = xp.sum(proposal.cell_cdf[level, :-1] <= uniform[1, ..., None], axis=-1)
     last, tail = proposal.log_prob.shape[1] - 1, -xp.log1p(-uniform[2]) * (proposal.width > 0)
     offset = xp.where(
         cell == 0, proposal.width - tail, xp.where(cell == last, tail, proposal.width * uniform[2])
     )
     return level, proposal.lowest + proposal.width * cell + offset
+
+
+def _bisected(cdf: np.ndarray, rows: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+    """The cell of each uniform number in its own row of `cdf`."""
+    size = cdf.shape[1]
+    at, last = rows * size, rows * size + size - 1
+    for step in 2 ** np.arange((size - 1).bit_length())[::-1]:
+        at = at + step * (cdf.take(np.minimum(at + (step - 1), last)) <= uniform)
+    return np.minimum(at, last) - rows * size
 
 
 def global_logpdf(proposal: JumpProposal, level: Array, log_scale: Array) -> Array:

@@ -26,7 +26,7 @@ from bhsplines.regression.smooths import SmoothTerm, all_terms
 from bhsplines.regression.stacked.plan import Plan, Stack, TermPlan
 from bhsplines.samplers.settings import Sampling
 
-# Past these sizes a fit's time goes to its arrays and not to Python, and a single fit's sparse ones are quicker.
+# Past these sizes a fit's time goes to its arrays, and a single fit's sparse ones are quicker.
 MOST_ROWS = 8192
 MOST_VALUES = 40_000_000  # that one lane holds at once
 MOST_POINT_CODES = 16_384  # combinations of a cell and categories, up to which rows are merged into points
@@ -43,7 +43,7 @@ class Model:
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> "Model | None":
-        """From arguments of `regress`. None if the fits cannot be stacked, as when they will all be refused."""
+        """From arguments of `regress`. None if the fits cannot be stacked, or will all be refused."""
         options, settings = (
             {
                 field.name: arguments[field.name]
@@ -190,7 +190,7 @@ def stack_of(members: Sequence[Member], lanes: int = 0) -> Stack:
             if of_by is not None:
                 of_by[i, :n] = smooth.by
         if point is not None:
-            point[i, :n] = member.point
+            point[i, :n] = member.point  # type: ignore[assignment]
         keys.append(hashlib.sha256(b"%d:%d" % (member.seed, plan.tries)).digest()[:16])
     key = np.frombuffer(b"".join(keys + keys[:1] * (shape[0] - count)), "<u4").reshape(-1, 2, 2)
     for array in (y, weight, mean, sigma, *x, *by, point):

@@ -14,7 +14,7 @@ from bhsplines.regression.fit import RegressionFit
 from bhsplines.regression.problem import Problem
 from bhsplines.regression.robust.stages import ByRow, with_the_law
 from bhsplines.regression.stacked.members import Member, stack_of
-from bhsplines.regression.stacked.stages import Detail, Mixing, Outline, fit_stack
+from bhsplines.regression.stacked.stages import Detail, Mixing, Outline, run_on_host
 from bhsplines.results.marginals import Marginals
 from bhsplines.runtime.stacks import lane
 from bhsplines.runtime.threads import one_blas_thread
@@ -58,19 +58,12 @@ class PendingFit(RegressionFit):
         return Marginals(ordered[own[4]], fixed[own[4]])
 
 
-def run_on_host(members: list[Member]) -> tuple[Outline, Detail]:
-    with np.errstate(
-        all="ignore"
-    ):  # a proposal that overflows is rejected, and a lane of NaN is fitted alone
-        return fit_stack(stack_of(members))
-
-
 def _complete(fit: PendingFit) -> RegressionFit:
     if (own := vars(fit).get("_lane")) is not None:
         member, _, outline, detail, index = own
         with one_blas_thread(), quietly():
             if detail is None:
-                (outline, detail), index = run_on_host([member]), 0
+                (outline, detail), index = run_on_host(stack_of([member])), 0
             whole = _whole(member, *lane((outline.mixing, detail), index))
         vars(fit).update(vars(whole))
         object.__setattr__(fit, "__class__", RegressionFit)

@@ -55,6 +55,11 @@ class Plan(NamedTuple):
         """About how many numbers one lane holds at once."""
         return _values(self)
 
+    @property
+    def detail_bytes(self) -> int:
+        """About the size of one lane's draws."""
+        return 8 * self.chains * self.draws * sum(layout.size + self.tries for layout in self.layouts)
+
 
 @pytree
 class Stack:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from bhsplines.regression.caps import has_cycle
 from bhsplines.regression.pilot import rounds
@@ -17,7 +18,7 @@ from bhsplines.runtime.arrays import Array, namespace
 from bhsplines.runtime.stacks import matvec, vecmat
 from bhsplines.samplers.blocks.columns import Layout, Quadratic
 from bhsplines.samplers.blocks.stacked import Chains, Kept, StackedProposal
-from bhsplines.samplers.diagnostics import diagnose_with_tails
+from bhsplines.samplers.diagnostics import CACHED_VALUES, diagnose_with_tails
 from bhsplines.samplers.whitened import probe_points
 
 MAX_ROUNDS = 12  # of the pilot. Every lane waits for the slowest, so one that needs more is fitted alone
@@ -53,6 +54,13 @@ class Detail(NamedTuple):
     rows: ByRow
 
 
+def run_on_host(stack: Stack) -> tuple[Outline, Detail]:
+    with np.errstate(
+        all="ignore"
+    ):  # a proposal that overflows is rejected, and a lane of NaN is fitted alone
+        return fit_stack(stack)
+
+
 def fit_stack(stack: Stack) -> tuple[Outline, Detail]:
     xp, plan, blocks = namespace(stack.y), stack.plan, StackedBlocks.of(stack)
     of_mean, of_sigma = (Chains(stack.key[:, i], plan.chains, plan.draws, plan.tries) for i in range(2))
@@ -83,7 +91,8 @@ def fit_stack(stack: Stack) -> tuple[Outline, Detail]:
     )
     scores = rounds.cycle_scores(pilot)
     outline = Outline(
-        *(Marginals.of(draws, own.ess, own.r_hat) for draws, own in zip((beta, gamma), mixing, strict=True)),  # type: ignore[arg-type]
+        Marginals.of(beta, *mixing[0][:2]),
+        Marginals.of(gamma, *mixing[1][:2]),
         mixing,
         [*_level_laws(mean_proposal, mean), *_level_laws(sigma_proposal, sigma)],
         [
@@ -104,10 +113,19 @@ def _sample_sigma(blocks: StackedBlocks, pilot: rounds.Pilot, chains: Chains) ->
     def log_density(data: Any, theta: Array) -> Array:
         design, of_count, square = data
         gap = theta[:, : columns.linear_size] @ prior.root.T
-        return -theta @ of_count - (xp.exp(theta @ design) @ square + xp.vecdot(gap, gap)) / 2
+        return -(theta @ of_count) - (_sum_of_exponentials(design, square, theta) + xp.vecdot(gap, gap)) / 2
 
-    data = -2 * columns.matrix.dense.mT, columns.matrix.sums(count), square
+    data = -2 * columns.matrix.dense, columns.matrix.sums(count), square
     return proposal, proposal.sample(columns, log_density, data, chains)
+
+
+def _sum_of_exponentials(design: Array, weight: Array, theta: Array) -> Array:
+    """weight @ exp(design @ theta), for each of the proposals."""
+    if namespace(theta) is not np:
+        return namespace(theta).exp(theta @ design.T) @ weight
+    matrix, step = sparse.csr_array(design[weight > 0]), max(CACHED_VALUES // len(weight), 32)
+    parts = (matrix @ theta[start : start + step].T for start in range(0, len(theta), step))
+    return np.concatenate([weight[weight > 0] @ np.exp(part, out=part) for part in parts])
 
 
 def _gaussian(quadratic: Quadratic, theta: Array) -> Array:

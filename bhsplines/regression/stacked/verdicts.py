@@ -9,6 +9,7 @@ from bhsplines.regression.smooths import SmoothTerm
 from bhsplines.regression.stacked.members import Member
 from bhsplines.regression.stacked.pending import PendingFit
 from bhsplines.regression.stacked.stages import Detail, Outline
+from bhsplines.runtime.stacks import lane
 from bhsplines.samplers.blocks.schedule import tries_for
 from bhsplines.samplers.convergence import has_mixed
 
@@ -22,15 +23,10 @@ def verdicts(
     plan = members[0].plan
     spaces = [space for layout in plan.layouts for space in layout.spaces]
     targets = np.array([member.model.settings.target_ess for member in members])
-    own = slice(len(members))
-    # Exact draws have no weights to judge.
-    converged = np.all(
-        [
-            has_mixed(*(a[own] for a in mixing[:3]), mixing.weight_ess[own] if is_weighed else None, targets)
-            for mixing, is_weighed in zip(outline.mixing, (bool(plan.mean_terms), True), strict=True)
-        ],
-        axis=0,
-    )
+    converged = np.ones(len(members), bool)
+    for mixing, is_weighed in zip(outline.mixing, (bool(plan.mean_terms), True), strict=True):
+        ess, r_hat, tail_ess, weight_ess, _ = lane(mixing, slice(len(members)))
+        converged &= has_mixed(ess, r_hat, tail_ess, weight_ess if is_weighed else None, targets)
     acceptance = np.minimum(*(mixing.acceptance for mixing in outline.mixing))
     is_unusual = outline.is_unusual | ~np.isfinite(sum(mixing.ess.sum(1) for mixing in outline.mixing))
     may_grow = np.zeros(len(is_unusual), bool)

@@ -50,7 +50,7 @@ class Space:
 
     @cached_property
     def lifted(self) -> tuple[np.ndarray, np.ndarray]:
-        """That map at every level, (level, common basis, parameter) with padding; and each one's parameters."""
+        """That map at every level, padded to (level, common basis, parameter); and how many each uses."""
         used = np.array([matrix.shape[1] for matrix in self.term.matrices])
         lifted = np.zeros((len(used), self.common.size, max(used.max(), 1)))
         for own, levels, matrix in zip(lifted, self.levels, self.term.matrices, strict=True):

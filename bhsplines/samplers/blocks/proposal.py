@@ -264,7 +264,9 @@ def by_level(fn: Callable, level: np.ndarray, v: np.ndarray, out: np.ndarray) ->
     """Fill `out` with fn(row, v) for the proposals at each row of a term's tables."""
     order, places = np.argsort(level.astype(np.int16), kind="stable"), spans(np.bincount(level).tolist())
     v = v[order]
-    out[order] = np.concatenate([fn(row, v[own]) for row, own in enumerate(places) if own.stop > own.start])
+    for row, own in enumerate(places):
+        if own.stop > own.start:
+            out[order[own]] = fn(row, v[own])
 
 
 def _normals(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:

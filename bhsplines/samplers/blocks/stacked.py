@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bhsplines.runtime.arrays import Array, namespace, pytree, static
+from bhsplines.runtime.arrays import Array, added, namespace, pytree, static
 from bhsplines.runtime.backend import compiled
 from bhsplines.runtime.stacks import each_lane, matvec, vecmat
 from bhsplines.samplers.blocks.columns import Layout, Quadratic, Space
@@ -80,8 +80,10 @@ class StackedProposal(NamedTuple):
         precisions, tables, terms = xp.exp(-2 * log_scale), list[Table](), list[_Term]()
         for i, space in reversed(list(enumerate(spaces))):
             own, marginal = slice(-space.common.size, None), left
-            given = _spectrum(space, Quadratic(left.gram[:, own, own], left.score[:, own]), True)
-            terms.insert(0, _Term(*given, left.gram[:, : own.start, own]))
+            curvature, pull, directions = given = _spectrum(
+                space, Quadratic(left.gram[:, own, own], left.score[:, own]), True
+            )
+            terms.insert(0, _Term(curvature, pull, directions, left.gram[:, : own.start, own]))
             for j in range(i):
                 marginal = _integrated_out(marginal, spaces[j], precisions[:, j], is_first=True)
             tables.insert(0, Table.of(space.term, *(_spectrum(space, marginal, False) if i else given)[:2]))
@@ -118,7 +120,7 @@ class StackedProposal(NamedTuple):
         return each_lane(one, self._replace(tables=tables), data, chains.key)
 
     def _propose(self, layout: Layout, z: Array, uniform: Array, is_weighed: bool) -> tuple[Array, ...]:
-        """For one lane: theta, the levels and log-scales, and the log of the terms' prior over the density."""
+        """For one lane: theta, levels, log-scales, and the log of the terms' prior over their density."""
         xp, p, count = namespace(z), layout.linear_size, len(z)
         levels, log_scales, log_ratio = [], [], xp.zeros(count)
         precision, prior = [xp.ones((count, p))], [xp.zeros((count, p))]
@@ -133,19 +135,23 @@ class StackedProposal(NamedTuple):
         if is_weighed:
             z, log_q = stretch(uniform[:, -2], z, xp.concatenate(precision, 1), xp.concatenate(prior, 1))
             log_ratio += xp.vecdot(z, z) / 2 - log_q
-        curves, start = xp.zeros((count, 0)), p
-        for i, (term, level) in enumerate(zip(self.terms, levels, strict=True)):
-            pull, size, sd = term.pull[level], term.pull.shape[1], 1 / xp.sqrt(precision[i + 1])
+        linear, curves, start = self.linear_mean + z[:, :p] @ self.linear_root.T, list[Array](), p
+        for i, (term, level, space) in enumerate(zip(self.terms, levels, layout.spaces, strict=True)):
+            values, size, sd = term.pull[level], term.pull.shape[1], 1 / xp.sqrt(precision[i + 1])
             if i:
-                pull -= _times_own_level(curves @ term.cross, level, term.directions.mT)
-            values = (pull * sd + z[:, start : start + size]) * sd
+                taken = xp.concatenate(curves, 1) @ term.cross
+                values -= _times_own_level(taken, level, term.directions.mT)
+            values *= sd
+            values += z[:, start : start + size]
+            values *= sd
             log_ratio += xp.log(sd) @ np.ones(size) - size * log_scales[i]
             log_ratio -= prior[i + 1][:, 0] * xp.vecdot(values, values) / 2
-            curve, start = _times_own_level(values, level, term.directions), start + size
-            curves = xp.concatenate([curves, curve], 1) if i else curve
-        linear = self.linear_mean + curves @ self.linear_slopes + z[:, :p] @ self.linear_root.T
+            curves.append(_times_own_level(values, level, term.directions, space.lifted[1]))
+            start += size
+        theta = xp.concatenate([linear, *curves], 1)
+        theta = added(theta, np.s_[:, :p], theta[:, p:] @ self.linear_slopes, in_place=True)
         level, log_scale = (xp.stack(a, 1) if a else xp.zeros((count, 0)) for a in (levels, log_scales))
-        return xp.concatenate([linear, curves], 1), level.astype(np.int32), log_scale, log_ratio
+        return theta, level.astype(np.int32), log_scale, log_ratio
 
 
 @pytree
@@ -188,12 +194,15 @@ def _spectrum(space: Space, quadratic: Quadratic, with_directions: bool) -> tupl
         extra = unit * np.where(
             index < used[sizes == size, None], PARTING * (width - index), -1 - index / size
         )
-        values, vectors = symmetric_eigh(
-            matrices.mT @ gram[:, None] @ matrices + extra[..., None] * np.eye(size)
+        flat = matrices.mT.reshape(-1, space.common.size)
+        lowered = (flat @ gram).reshape(len(gram), -1, size, space.common.size) @ matrices
+        values, vectors = symmetric_eigh(lowered + extra[..., None] * np.eye(size))
+        values, vectors = (
+            (values - vecmat(extra, vectors**2))[..., ::-1],
+            signed(vectors).mT[..., ::-1, :].copy(),
         )
-        values, vectors = (values - vecmat(extra, vectors**2))[..., ::-1], signed(vectors[..., ::-1]).mT
-        found = [xp.maximum(values, 0), matvec(vectors, vecmat(score[:, None], matrices))]
-        parts.append([*found, *([vectors @ matrices.mT] if with_directions else [])])
+        found = [xp.maximum(values, 0), matvec(vectors, (score @ flat.T).reshape(values.shape))]
+        parts.append([*found, *([vectors @ flat.reshape(matrices.mT.shape)] if with_directions else [])])
     return tuple(_in_place(arrays, sizes, width) for arrays in zip(*parts, strict=True))
 
 
@@ -209,11 +218,12 @@ def _in_place(parts: tuple[Array, ...], sizes: np.ndarray, width: int) -> Array:
     return jnp.concatenate(padded, 1)[:, np.argsort(np.argsort(sizes, kind="stable"))]
 
 
-def _times_own_level(rows: Array, level: Array, matrices: Array) -> Array:
-    """Each of the rows times the matrix of its level."""
+def _times_own_level(rows: Array, level: Array, matrices: Array, used: np.ndarray | None = None) -> Array:
+    """Each of the rows times the matrix of its level, whose rows past those `used` are zero."""
     if namespace(rows) is np:
         product = np.empty((len(rows), matrices.shape[2]))
-        by_level(lambda at, own: own @ matrices[at], level, rows, product)
+        sizes = [None] * len(matrices) if used is None else used.tolist()
+        by_level(lambda at, own: own[:, : sizes[at]] @ matrices[at, : sizes[at]], level, rows, product)
         return product
     # The rows are sorted into blocks of one level each, of which a level's last is partly filled.
     order, counts = jnp.argsort(level), jnp.sum(level == np.arange(len(matrices))[:, None], axis=1)
