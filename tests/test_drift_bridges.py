@@ -10,7 +10,7 @@ from scipy.special import logsumexp, softmax
 import bhsplines as bh
 from bhsplines.diffusion.bridge_kernel import refresh_bridges
 from bhsplines.diffusion.bridged import build_diffusion, first_terms
-from bhsplines.diffusion.euler import solve_known
+from bhsplines.diffusion.euler import known_term
 from bhsplines.diffusion.inputs import read_paths
 from bhsplines.diffusion.lamperti import Lamperti, StateGrid
 from bhsplines.diffusion.likelihood import BridgedDiffusion, Intervals
@@ -18,6 +18,7 @@ from bhsplines.diffusion.problem import DriftProblem
 from bhsplines.diffusion.substeps import Guess, choose_substeps
 from bhsplines.likelihoods import Coefficients
 from bhsplines.runtime.backend import Backend
+from bhsplines.series.posterior import solve
 
 
 def ornstein_uhlenbeck(steps, rate_step):
@@ -111,7 +112,7 @@ def test_auto_sees_a_few_long_steps_that_hold_most_of_the_time(diffusion):
         x.append(decay * x[-1] + np.sqrt((1 - decay**2) / 2) * noise)
     steps = read_paths(np.array(x), np.append(0, h.cumsum()), max_gap=np.inf).steps
     problem = DriftProblem.build(steps, diffusion, None, None, None)
-    estimate = Guess.of_known(problem, *solve_known(problem)) if diffusion else Guess.rough(problem)
+    estimate = Guess.of_known(problem, *solve(*known_term(problem))) if diffusion else Guess.rough(problem)
     assert choose_substeps(problem, estimate, 16) > 1
 
 

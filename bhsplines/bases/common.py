@@ -63,8 +63,10 @@ class CommonBasis:
         return Entries(index, values, self.size)
 
     def dense(self, x: Array) -> Array:
-        """Every spline of one covariate at `x`, in NumPy or JAX: (..., point, function)."""
-        xp, order = namespace(x), self.basis.order  # type: ignore[attr-defined]
+        """Every function of one covariate at `x`, in NumPy or JAX: (..., point, function)."""
+        if not isinstance(self.basis, SplineBasis):
+            return self.basis.features(x.reshape(-1, 1)).T.reshape(*x.shape, self.size)
+        xp, order = namespace(x), self.basis.order
         first, values = _not_zero(x, _knots(self.levels[0], order), order)
         if xp is not np:
             offset = np.arange(self.size) - first[..., None]

@@ -13,11 +13,9 @@ from typing import Any, NamedTuple
 from bhsplines import checks
 from bhsplines.batch import reading
 from bhsplines.batch.reading import Request
-from bhsplines.batch.stacking import Stacker
+from bhsplines.batch.requests import Started, start_regression
+from bhsplines.batch.stacking import Member, Plan, Stacker
 from bhsplines.errors import quietly
-from bhsplines.regression.api import fit_arrays
-from bhsplines.regression.stacked.members import Member
-from bhsplines.regression.stacked.plan import Plan
 from bhsplines.runtime.backend import BATCH_BACKEND, Backend, find_devices, run_now
 from bhsplines.runtime.memory import reuse_freed_memory
 from bhsplines.runtime.threads import cores, one_blas_thread
@@ -48,7 +46,8 @@ class Task(NamedTuple):
 
     fit: Callable[[], Any]  # by itself
     finish: Callable[[Any, Cost], Any]  # from the fit to what is kept
-    request: Request | None = None  # the same fit, for a stack
+    request: Request | Callable[[Backend], Started] | None = None  # the same fit, for a stack
+    convert: Callable[[Any], Any] = Started._field_defaults["convert"]
 
 
 class _Done(NamedTuple):
@@ -131,7 +130,7 @@ class _Run:
     def _take(self, remaining: Iterator[tuple[int, Task]]) -> bool:
         """Take tasks until some work can start. Returns whether any may be left."""
         for position, task in remaining:
-            if (request := task.request and reading.prepared(task.request)) is None:
+            if not isinstance(task.request, Request) or (request := reading.prepared(task.request)) is None:
                 self._submit(self._read_or_fit, position, task)
                 return True
             self._unread.append((position, task._replace(request=request)))
@@ -185,17 +184,18 @@ class _Run:
     def _read_or_fit(self, position: int, task: Task) -> list[_Step]:
         if (request := task.request) is None:
             return self._alone(position, task, task.fit)
-        model, began = request.model, time.perf_counter()
+        began = time.perf_counter()
         try:
-            learnt = request.learn()
-            if member := Member.of(model, request.seed, lambda: learnt, *learnt):
-                return [(position, task, member)]
+            member, alone, convert = (
+                start_regression(request, self._backend)
+                if isinstance(request, Request)
+                else request(self._backend)
+            )
         except Exception as error:
             return [(position, task, _failed(error))]
-        settings = replace(model.settings, seed=request.seed)
-        return self._alone(
-            position, task, lambda: fit_arrays(*learnt, model.options, settings, self._backend), began
-        )
+        if member is None:
+            return self._alone(position, task, alone, began)
+        return [(position, task._replace(fit=alone, request=None, convert=convert), member)]
 
     def _alone(self, position: int, task: Task, fit: Callable[[], Any], began: float = 0.0) -> list[_Step]:
         began = began or time.perf_counter()
@@ -214,7 +214,9 @@ class _Run:
             if self._stopped.is_set():
                 raise CancelledError
             goes_on = verdict is None or isinstance(verdict, Member)
-            found.append((position, task, verdict if goes_on else _finished(task, verdict, cost)))  # type: ignore[arg-type]
+            found.append(
+                (position, task, verdict if goes_on else _finished(task, verdict, cost, task.convert))
+            )
         return found
 
     def _run_unless_stopped(self, *call: Any) -> Any:
@@ -223,9 +225,13 @@ class _Run:
         return run_now(*call)
 
 
-def _finished(task: Task, fit: Any, cost: Cost) -> _Done:
+def _finished(
+    task: Task, found: Any, cost: Cost, convert: Callable[[Any], Any] | None = None
+) -> _Done | None:
     try:
-        return _Done(task.finish(fit, cost))
+        if convert is not None and (found := convert(found)) is None:
+            return None
+        return _Done(task.finish(found, cost))
     except Exception as error:
         return _failed(error)
 

@@ -15,6 +15,7 @@ import bhsplines as bh
 from bhsplines.batch import arguments
 from bhsplines.batch.engine import Cost, FailedFit, Task, dataset_seed
 from bhsplines.batch.reading import Request
+from bhsplines.batch.requests import start_series
 from bhsplines.batch.results import coefficients
 from bhsplines.batch.sources import file_digest
 from bhsplines.errors import InputError
@@ -63,15 +64,21 @@ class Job:
 
         if isinstance(self.content, Replicate) and self.content.arguments is None:  # a baseline has no fit
             return Task(lambda: None, self._outcome)
-        task = Task(lambda: getattr(bh, self.model)(**given(), seed=seed, progress=False), self._outcome)
-        if self.model == "regress":
-            with contextlib.suppress(Exception):  # the fit meets it again, and reports it
-                shared = {name: value for name, value in given().items() if name != "data"}
-                if shared not in (known := [own for own, _ in models]):
-                    models.append((shared, Model.of(shared)))
-                    known.append(shared)
-                if model := models[known.index(shared)][1]:
-                    return task._replace(request=Request(model, given()["data"], seed))
+        function = getattr(bh, self.model)
+
+        def all_arguments() -> dict[str, Any]:
+            return {**given(), "seed": seed, "progress": False}
+
+        task = Task(lambda: function(**all_arguments()), self._outcome)
+        if self.model != "regress":
+            return task._replace(request=functools.partial(start_series, function, all_arguments))
+        with contextlib.suppress(Exception):  # the fit meets it again, and reports it
+            shared = {name: value for name, value in given().items() if name != "data"}
+            if shared not in (known := [own for own, _ in models]):
+                models.append((shared, Model.of(shared)))
+                known.append(shared)
+            if model := models[known.index(shared)][1]:
+                return task._replace(request=Request(model, given()["data"], seed))
         return task
 
     @property

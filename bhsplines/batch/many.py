@@ -13,6 +13,7 @@ from pandas.api.typing import DataFrameGroupBy
 from bhsplines.batch.engine import Cost, FailedFit, Task, dataset_seed, fit_each
 from bhsplines.batch.groups import Groups
 from bhsplines.batch.reading import InTable, Request
+from bhsplines.batch.requests import start_series
 from bhsplines.batch.results import FitDict, FitList
 from bhsplines.diffusion.api import drift
 from bhsplines.errors import ConvergenceWarning, DataWarning, InputError, warn
@@ -149,8 +150,8 @@ def _many(
     total = len(datasets) if isinstance(datasets, Sized) else None
     unconverged, incomplete = [], {}
 
-    def fit_alone(dataset: Any, seed: int) -> Any:
-        return model(**{**options, **arguments_of(dataset), "seed": seed, "progress": False})
+    def all_arguments(dataset: Any, seed: int) -> dict[str, Any]:
+        return {**options, **arguments_of(dataset), "seed": seed, "progress": False}
 
     def finish(key: Any, fit: Any, _: Cost) -> Any:
         if not fit.converged:
@@ -161,8 +162,14 @@ def _many(
 
     def task(key: Any, dataset: Any) -> Task:
         seed = dataset_seed(settings.seed, key)
-        request = None if stacked is None else Request(stacked, dataset, seed)
-        return Task(functools.partial(fit_alone, dataset, seed), functools.partial(finish, key), request)
+        given, request = functools.partial(all_arguments, dataset, seed), None
+        if model is not regress:
+            request = functools.partial(start_series, model, given)
+        return Task(
+            lambda: model(**given()),
+            functools.partial(finish, key),
+            request if stacked is None else Request(stacked, dataset, seed),
+        )
 
     keyed = datasets.items() if isinstance(datasets, Mapping) else enumerate(datasets)
     where = {"device": device, "precision": precision, "batch_size": batch_size}

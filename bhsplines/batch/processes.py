@@ -5,13 +5,13 @@ speed of one, and more gain nothing. Loky's workers need no `if __name__ == "__m
 """
 
 import multiprocessing
+from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future
 from typing import Any
 
-from bhsplines.regression.stacked.plan import Stack
-from bhsplines.regression.stacked.stages import Detail, Outline, run_on_host
 from bhsplines.runtime.memory import reuse_freed_memory
 from bhsplines.runtime.threads import cores, one_blas_thread
+from bhsplines.samplers.stacks import on_host
 
 MOST_WORKERS = 32  # each takes about 0.5 GB, and one process can read no faster than these fit
 IDLE_SECONDS = 20  # after which a worker ends
@@ -37,21 +37,21 @@ class Workers:
             self._executor = loky.get_reusable_executor(count, timeout=IDLE_SECONDS, env=_ENVIRONMENT)
             self._ready = [self._executor.submit(_prepare) for _ in range(count)][-1]
 
-    def run(self, stack: Stack, with_detail: bool) -> tuple[Outline, Detail | None]:
+    def run(self, program: Callable, stack: Any, with_detail: bool) -> tuple[Any, Any]:
         if (executor := self._executor) is not None and self._ready is not None and self._ready.done():
             try:
-                return executor.submit(_run, stack, with_detail).result()
+                return executor.submit(_run, program, stack, with_detail).result()
             except BrokenExecutor:  # a worker was killed, which must not lose the batch
                 self._executor = None
-        return _run(stack, with_detail)
+        return _run(program, stack, with_detail)
 
 
 def _prepare() -> None:
     """Receiving this makes a worker import the package."""
 
 
-def _run(stack: Stack, with_detail: bool) -> tuple[Outline, Detail | None]:
+def _run(program: Callable, stack: Any, with_detail: bool) -> tuple[Any, Any]:
     reuse_freed_memory()
     with one_blas_thread():
-        outline, detail = run_on_host(stack)
+        outline, detail = on_host(program, stack)
     return outline, detail if with_detail else None

@@ -41,7 +41,7 @@ class _Numbers(NamedTuple):
 
 
 class Request(NamedTuple):
-    """One robust regression."""
+    """One regression that may be stacked."""
 
     model: Model
     data: Any

@@ -1,19 +1,17 @@
 """Where a stack runs, and how large it is: in NumPy on a core, or compiled on a device."""
 
 import queue
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from bhsplines.batch.processes import Workers
-from bhsplines.regression.stacked.members import Member, stack_of
-from bhsplines.regression.stacked.pending import PendingFit
-from bhsplines.regression.stacked.plan import Plan
-from bhsplines.regression.stacked.stages import fit_stack
-from bhsplines.regression.stacked.verdicts import verdicts
+from bhsplines.regression.stacked import members, stages, verdicts
 from bhsplines.runtime.backend import Backend
 from bhsplines.runtime.threads import cores
+from bhsplines.series import stacked as series
 
 HOST_LANES = 8  # with more, Python's share no longer falls and the arrays leave the cache
 HOST_VALUES = 100_000_000  # of one stack on the host, as `Plan.values` counts them
@@ -23,6 +21,22 @@ WORTH_A_CALL = 16  # data sets, for a program that is compiled already
 DEVICE_SHARE = 0.25  # of a device's memory, for one stack; two are in flight, and XLA adds its own
 HOST_MEMORY = 4_000_000_000  # stands in for a device that reports none
 KEPT_BYTES = 500_000_000  # of draws that nobody has asked for yet
+
+
+Member = members.Member | series.Member
+Plan = members.Plan | series.Plan
+
+
+class _Kind(NamedTuple):
+    stack_of: Callable
+    fit_stack: Callable  # to an outline, which is always kept, and the detail
+    verdicts: Callable  # for each member: its result, another member, or None to fit it alone
+
+
+_KINDS = {
+    members.Member: _Kind(members.stack_of, stages.fit_stack, verdicts.verdicts),
+    series.Member: _Kind(series.stack_of, series.fit_stack, series.verdicts),
+}
 
 
 class Stacker:
@@ -52,7 +66,7 @@ class Stacker:
         return self._on_device(plan) if self._may_compile else self._on_host(plan)
 
     def route(self, plan: Plan, count: int) -> tuple[bool, int]:
-        """Whether this many data sets, which are about to run, are run compiled; and the most in one stack."""
+        """Whether this many data sets, which start now, are run compiled; and the most in one stack."""
         least = WORTH_A_CALL if plan in self._compiled else self._on_device(plan)
         if self._is_forced or (self._may_compile and count >= least):
             self._compiled.add(plan)
@@ -62,9 +76,9 @@ class Stacker:
             self._workers.start()
         return False, self._on_host(plan)
 
-    def run(self, members: list[Member], is_compiled: bool) -> tuple[list[PendingFit | Member | None], str]:
+    def run(self, members: list[Any], is_compiled: bool) -> tuple[list[Any], str]:
         """Each member's verdict, and the kind of device."""
-        plan, device = members[0].plan, "cpu"
+        plan, device, (stack_of, fit_stack, verdicts) = members[0].plan, "cpu", _KINDS[type(members[0])]
         self._room -= plan.detail_bytes * (self._on_device(plan) if is_compiled else len(members))
         if is_compiled:
             stack, backend = stack_of(members, self._on_device(plan)), self._free.get()
@@ -75,7 +89,7 @@ class Stacker:
                 self._free.put(backend)
             return list(verdicts(members, *found)), backend.device.device_kind
         try:
-            found = self._workers.run(stack_of(members), self._room > 0)
+            found = self._workers.run(fit_stack, stack_of(members), self._room > 0)
         except np.linalg.LinAlgError:  # NumPy does not say which lane's matrix it refused
             return [self.run([one], False)[0][0] for one in members] if members[1:] else [None], device
         return list(verdicts(members, *found)), device

@@ -1,14 +1,16 @@
 """The drift and the diffusion of a process that is observed at discrete times."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bhsplines import checks
 from bhsplines.diffusion.bridged import sample_bridged
-from bhsplines.diffusion.euler import sample_learnt, solve_known
+from bhsplines.diffusion.euler import known_term, sample_learnt
 from bhsplines.diffusion.fit import KEPT_STEPS, DriftFit
-from bhsplines.diffusion.inputs import read_paths
+from bhsplines.diffusion.inputs import Paths, read_paths
 from bhsplines.diffusion.problem import DriftDraws, DriftProblem
 from bhsplines.diffusion.substeps import TOLERANCE, Guess, choose_substeps, relative_bias
 from bhsplines.errors import DataWarning, warn
@@ -16,11 +18,13 @@ from bhsplines.inputs import ReadOptions
 from bhsplines.inputs.limits import check_limit
 from bhsplines.priors import TruncatedSeries
 from bhsplines.regression.caps import cap_notes
+from bhsplines.regression.smooths import SmoothTerm
 from bhsplines.runtime.backend import Backend
 from bhsplines.runtime.threads import one_blas_thread
 from bhsplines.samplers.schedule import warn_unless_converged
 from bhsplines.samplers.settings import Sampling
 from bhsplines.series import posterior as series
+from bhsplines.series.conjugate import ConjugateSeries
 
 MAX_SUBSTEPS = 256
 MAX_POINTS = 4_000_000  # steps x substeps
@@ -96,81 +100,126 @@ def drift(
     (True, [True, False])
     """
     settings = Sampling(chains, draws, target_ess, seed, progress)
+    reading = {"data": data, "by": by, "time_unit": time_unit, "max_gap": max_gap, "read": read}
     backend = Backend.default(device)
-    if period is not None:
-        checks.number("period", period, 0)
-    if isinstance(substeps, str):
-        checks.one_of("substeps, if not a whole number,", substeps, ("auto",))
-    else:
-        checks.integer("substeps", substeps, most=MAX_SUBSTEPS)
-    checks.one_of("backwards", backwards, (False, True))
-    paths = read_paths(
-        x,
-        t,
-        data=data,
-        by=by,
-        time_unit=time_unit,
-        backwards=backwards,
-        max_gap=max_gap,
-        period=period,
-        read=read,
-    )
-    problem = DriftProblem.build(paths.steps, diffusion, period, bounds, prior)
-    count, notes = len(problem.steps.start), paths.notes
-    if outside := len(paths.steps.start) - count:
-        notes.append(f"{outside:,} steps that start outside `bounds` were left out.")
+    return DriftRun.of(
+        settings, backend, x, t, diffusion, period, bounds, substeps, prior, backwards, **reading
+    ).sample()
 
-    result, substeps, bias = _sample(problem, substeps, settings, backend)
-    cautions = paths.cautions
-    if not bias <= REFIT_BIAS:
-        cautions.append(
-            f"The steps are coarse for this drift: at substeps={substeps}, the limit of 'auto' here, the "
-            f"bias is about {bias:.1f} posterior sds. A larger `substeps` is slower and more accurate."
+
+@dataclass(frozen=True)
+class DriftRun:
+    """The checked arguments of `drift`."""
+
+    paths: Paths
+    problem: DriftProblem
+    substeps: int | None  # None for "auto"
+    settings: Sampling
+    backend: Backend
+
+    @classmethod
+    def of(
+        cls,
+        settings: Sampling,
+        backend: Backend,
+        x: Any,
+        t: Any,
+        diffusion: Any,
+        period: float | None,
+        bounds: tuple[float, float] | None,
+        substeps: int | str,
+        prior: TruncatedSeries | None,
+        backwards: bool,
+        **reading: Any,
+    ) -> "DriftRun":
+        if period is not None:
+            checks.number("period", period, 0)
+        if isinstance(substeps, str):
+            checks.one_of("substeps, if not a whole number,", substeps, ("auto",))
+        else:
+            checks.integer("substeps", substeps, most=MAX_SUBSTEPS)
+        checks.one_of("backwards", backwards, (False, True))
+        paths = read_paths(x, t, backwards=backwards, period=period, **reading)
+        problem = DriftProblem.build(paths.steps, diffusion, period, bounds, prior)
+        given = None if isinstance(substeps, str) else int(substeps)
+        if given and given > 1:
+            check_limit(
+                len(problem.steps.start) * given, MAX_POINTS, "steps times substeps", "Lower `substeps`."
+            )
+        return cls(paths, problem, given, settings, backend)
+
+    @property
+    def first_substeps(self) -> int:
+        """Those given, or those that seem enough before any sampling."""
+        return self.substeps or choose_substeps(self.problem, self._first_guess, self._most)
+
+    def sample(self) -> DriftFit:
+        problem, settings, chosen, last = self.problem, self.settings, self.first_substeps, None
+        while True:
+            if chosen > 1:
+                result = sample_bridged(problem, chosen, last or self._first_guess, settings, self.backend)
+            elif problem.known is None:
+                result = sample_learnt(problem, settings, self.backend)
+            else:
+                curve, convergence = series.sample(*self._conjugate, settings)
+                result = DriftDraws(
+                    curve, problem.known, convergence, cap_notes(self._conjugate[:1], [curve])
+                )
+            if (bias := self.bias(result, chosen)) is not None:
+                return self.fit(result, chosen, bias)
+            last = self._guess(result, chosen)
+            chosen = choose_substeps(problem, last, self._most)
+
+    def bias(self, result: DriftDraws, substeps: int) -> float | None:
+        """The bias that "auto" leaves with these draws; None if it must start again with more substeps."""
+        if self.substeps:
+            return 0.0
+        estimate = self._guess(result, substeps)
+        bias = relative_bias(self.problem, estimate, substeps)
+        is_final = bias <= REFIT_BIAS or choose_substeps(self.problem, estimate, self._most) <= substeps
+        return bias if is_final else None
+
+    def fit(self, result: DriftDraws, substeps: int, bias: float) -> DriftFit:
+        paths, steps = self.paths, self.problem.steps
+        count, notes, cautions = len(steps.start), list(paths.notes), list(paths.cautions)
+        if outside := len(paths.steps.start) - count:
+            notes.append(f"{outside:,} steps that start outside `bounds` were left out.")
+        if not bias <= REFIT_BIAS:
+            cautions.append(
+                f"The steps are coarse for this drift: at substeps={substeps}, the limit of 'auto' here, the "
+                f"bias is about {bias:.1f} posterior sds. A larger `substeps` is slower and more accurate."
+            )
+        for caution in cautions:
+            warn(caution, DataWarning)
+        warn_unless_converged(result.convergence, self.settings)
+        return DriftFit(
+            convergence=result.convergence,
+            notes=(*notes, *cautions, *result.notes),
+            curve=result.curve,
+            sigma=result.sigma,
+            substeps=substeps,
+            step_count=count,
+            steps=steps.take(np.arange(min(count, KEPT_STEPS))),
+            grid=self.problem.grid,
+            name=paths.name,
+            time_unit=paths.time_unit,
         )
-    for caution in cautions:
-        warn(caution, DataWarning)
-    warn_unless_converged(result.convergence, settings)
-    return DriftFit(
-        convergence=result.convergence,
-        notes=(*notes, *cautions, *result.notes),
-        curve=result.curve,
-        sigma=result.sigma,
-        substeps=substeps,
-        step_count=count,
-        steps=problem.steps.take(np.arange(min(count, KEPT_STEPS))),
-        grid=problem.grid,
-        name=paths.name,
-        time_unit=paths.time_unit,
-    )
 
+    @property
+    def _most(self) -> int:
+        return min(AUTO_SUBSTEPS, AUTO_POINTS // len(self.problem.steps.start))
 
-def _sample(
-    problem: DriftProblem, substeps: int | str, settings: Sampling, backend: Backend
-) -> tuple[DriftDraws, int, float]:
-    """The draws, the substeps used, and the bias that "auto" left."""
-    count = len(problem.steps.start)
-    if not isinstance(substeps, str) and substeps > 1:
-        check_limit(count * substeps, MAX_POINTS, "steps times substeps", "Lower `substeps`.")
-    conjugate = solve_known(problem) if problem.known else None
+    @cached_property
+    def _conjugate(self) -> tuple[SmoothTerm, ConjugateSeries]:
+        return series.solve(*known_term(self.problem))
 
-    def euler() -> DriftDraws:
-        if problem.known is None or conjugate is None:
-            return sample_learnt(problem, settings, backend)
-        curve, convergence = series.sample(*conjugate, settings)
-        return DriftDraws(curve, problem.known, convergence, cap_notes(conjugate[:1], [curve]))
+    @cached_property
+    def _first_guess(self) -> Guess:
+        problem = self.problem
+        return Guess.of_known(problem, *self._conjugate) if problem.known else Guess.rough(problem)
 
-    if substeps == 1:
-        return euler(), 1, 0.0
-    estimate = Guess.of_known(problem, *conjugate) if conjugate else Guess.rough(problem)
-    if not isinstance(substeps, str):
-        return sample_bridged(problem, int(substeps), estimate, settings, backend), int(substeps), 0.0
-    most = min(AUTO_SUBSTEPS, AUTO_POINTS // count)
-    while True:
-        chosen = choose_substeps(problem, estimate, most)
-        result = euler() if chosen == 1 else sample_bridged(problem, chosen, estimate, settings, backend)
-        # An Euler fit flattens the drift, and so can understate its own bias.
-        if chosen > 1 or conjugate is None:
-            estimate = Guess.of_fit(problem, result.curve, result.sigma)
-        bias = relative_bias(problem, estimate, chosen)
-        if bias <= REFIT_BIAS or choose_substeps(problem, estimate, most) <= chosen:
-            return result, chosen, bias
+    def _guess(self, result: DriftDraws, substeps: int) -> Guess:
+        """An Euler fit flattens the drift, and so can understate its own bias."""
+        if substeps == 1 and self.problem.known:
+            return self._first_guess
+        return Guess.of_fit(self.problem, result.curve, result.sigma)

@@ -1,43 +1,47 @@
 """The posterior under the Euler likelihood, in which a step is normal about b(X) dt."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import Any
 
 from bhsplines.diffusion.coefficient import LearntDiffusion
 from bhsplines.diffusion.problem import DIFFUSION_PRIOR, DriftDraws, DriftProblem
 from bhsplines.errors import InputError
-from bhsplines.inputs import Design
-from bhsplines.likelihoods.girsanov import girsanov
+from bhsplines.inputs import Arrays, Design
+from bhsplines.likelihoods.girsanov import Information, girsanov
 from bhsplines.regression import joint
 from bhsplines.regression.caps import cap_notes
+from bhsplines.regression.draws import RegressionDraws
 from bhsplines.regression.options import Options
 from bhsplines.regression.problem import Problem
 from bhsplines.regression.smooths import SmoothTerm
 from bhsplines.runtime.backend import Backend
+from bhsplines.samplers.convergence import Convergence
 from bhsplines.samplers.settings import Sampling
 from bhsplines.series import posterior as series
-from bhsplines.series.conjugate import ConjugateSeries
 
 LARGEST_DEFAULT_CAP = 256
 
 
-def solve_known(problem: DriftProblem) -> tuple[SmoothTerm, ConjugateSeries]:
-    """With a known diffusion the posterior is conjugate."""
+def known_term(problem: DriftProblem) -> tuple[SmoothTerm, Callable[[Any], Information]]:
+    """With a known diffusion the posterior is conjugate. These are the arguments of `series.solve`."""
     assert problem.known is not None
     start, increment, duration, _ = problem.steps
     precision = problem.known(start if problem.known.function else start[:1])[0, 0] ** -2.0
     data = problem.to_unit(start), increment * precision, duration * precision
     (cap,) = problem.prior.first_caps(1, len(start))
-    return series.solve(
-        "drift",
-        problem.prior,
-        problem.to_unit,
-        lambda basis: girsanov(basis, *data),
-        cap,
-        LARGEST_DEFAULT_CAP,
-    )
+    smooth = series.conjugate_term("drift", problem.prior, problem.to_unit, cap, LARGEST_DEFAULT_CAP)
+    return smooth, lambda basis: girsanov(basis, *data)
 
 
 def sample_learnt(problem: DriftProblem, settings: Sampling, backend: Backend) -> DriftDraws:
+    regression = Problem.build(*as_regression(problem))
+    regression = dataclasses.replace(regression, smooths=renamed(problem, regression.smooths))
+    regression, sampled = joint.sample(regression, settings, backend)
+    return from_regression(problem, regression, regression.in_data_units(sampled.draws), sampled.convergence)
+
+
+def as_regression(problem: DriftProblem) -> tuple[Design, Arrays, Options]:
     """With a learnt diffusion this is the regression of dx / dt on x, with weights dt."""
     start, increment, duration, _ = problem.steps
     x = problem.to_unit(start)
@@ -51,17 +55,20 @@ def sample_learnt(problem: DriftProblem, settings: Sampling, backend: Backend) -
         weights="dt",
     )
     prior = None if problem.is_constant else DIFFUSION_PRIOR
-    regression = Problem.build(
-        design, arrays, Options(prior=prior, mean_prior=problem.prior, bounds=bounds, errors="normal")
-    )
-    smooths = [
-        dataclasses.replace(term, label=label, maps=(problem.to_unit,))
-        for term, label in zip(regression.smooths, ("drift", "diffusion"), strict=False)
-    ]
-    regression = dataclasses.replace(regression, smooths=tuple(smooths))
+    return design, arrays, Options(prior=prior, mean_prior=problem.prior, bounds=bounds, errors="normal")
 
-    regression, sampled = joint.sample(regression, settings, backend)
-    draws, convergence = regression.in_data_units(sampled.draws), sampled.convergence
+
+def renamed(problem: DriftProblem, smooths: tuple[SmoothTerm, ...]) -> tuple[SmoothTerm, ...]:
+    """That regression's terms, as functions of the state."""
+    return tuple(
+        dataclasses.replace(term, label=label, maps=(problem.to_unit,))
+        for term, label in zip(smooths, ("drift", "diffusion"), strict=False)
+    )
+
+
+def from_regression(
+    problem: DriftProblem, regression: Problem, draws: RegressionDraws, convergence: Convergence
+) -> DriftDraws:
     curves = draws.mean.curves + draws.eta.curves
     sigma = LearntDiffusion(
         draws.eta.linear, None if problem.is_constant else curves[1], draws.link, draws.unit

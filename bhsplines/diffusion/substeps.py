@@ -52,7 +52,8 @@ class Guess(NamedTuple):
 
         def smooth(prior: TruncatedSeries, score: np.ndarray, weight: np.ndarray) -> np.ndarray:
             information = lambda basis: girsanov(basis, unit_x, score, weight)  # noqa: E731
-            return _draws(*series.solve("", prior, problem.to_unit, information, ROUGH_CAP, ROUGH_CAP), x)
+            term = series.conjugate_term("", prior, problem.to_unit, ROUGH_CAP, ROUGH_CAP)
+            return _draws(*series.solve(term, information), x)
 
         variance = squares.sum() / count.sum()
         for _ in range(2):

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from bhsplines.bases.series import SeriesBasis
+from bhsplines.runtime.arrays import Array
 
 CHUNK = 16_384  # steps handled at once
 SMOOTH_NODES = 12
@@ -21,8 +22,8 @@ PIECEWISE_NODES = {"haar": 1, "schauder": 3}
 class Information(NamedTuple):
     """A log-likelihood score @ f - f @ gram @ f / 2."""
 
-    score: np.ndarray  # (size,)
-    gram: np.ndarray  # (size, size), or (size,) where it is diagonal
+    score: Array  # (size,)
+    gram: Array  # (size, size), or (size,) where it is diagonal
 
 
 def girsanov(basis: SeriesBasis, x: np.ndarray, increment: np.ndarray, duration: np.ndarray) -> Information:

@@ -42,6 +42,12 @@ class Prior(ABC):
         return ()
 
     @property
+    def is_built_in(self) -> bool:
+        """Whether it and its law of levels are this package's, so that their names tell their code."""
+        kinds = type(self), type(self.levels)
+        return all(kind.__module__.startswith(("bhsplines.", "builtins")) for kind in kinds)
+
+    @property
     def suits_mean(self) -> bool:
         """Whether the prior can stand on a term of the mean, where there is no link."""
         return True

@@ -97,12 +97,12 @@ class OneBlock:
         mean = columns_of(terms[:k], problem.mean_matrix, rows.features[:k], rows.by[:k])
         sigma = columns_of(terms[k:], DesignMatrix.of(rows.sigma_linear.T), rows.features[k:], rows.by[k:])
         layout = Layout(len(problem.linear_prior.target), mean.spaces + sigma.spaces)
-        return cls(problem, layout, (mean, sigma), _places(layout, mean, sigma, [mean.size, sigma.size]))
+        return cls(problem, layout, (mean, sigma), places_of(layout, mean, sigma, [mean.size, sigma.size]))
 
     def settled(self, marginals: Marginals) -> Marginals:
         """Newton steps on the likelihood averaged over the posterior, as in variational inference."""
         layout, matrices = self.layout, [side.of_parameters for side in self.sides]
-        places = _places(layout, *self.sides, [matrix.width for matrix in matrices])
+        places = places_of(layout, *self.sides, [matrix.width for matrix in matrices])
         for _ in range(MAX_STEPS):
             quadratic = _expansion(self._derivatives(marginals), marginals, matrices, places)
             fit = learn_scales(layout, quadratic.with_prior(self.problem.linear_prior), marginals.log_scale)[
@@ -221,7 +221,7 @@ class _Derivatives(NamedTuple):
     observed: np.ndarray  # the curvature in log sigma, before it was mixed with its average
 
 
-def _places(layout: Layout, mean: Layout, sigma: Layout, sizes: list[int]) -> tuple[np.ndarray, ...]:
+def places_of(layout: Layout, mean: Layout, sigma: Layout, sizes: list[int]) -> tuple[np.ndarray, ...]:
     """Where the two sides' vectors of these `sizes`, and the law's parameter, stand in the block's."""
     p, q, start = mean.linear_size, sigma.linear_size, layout.linear_size
     middle = start + sizes[0] - p

@@ -1,6 +1,6 @@
 """Whether the chains can be trusted, and what the sampler did."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -53,9 +53,17 @@ class Convergence:
         ess, r_hat, tail_ess = diagnose_fn(np.concatenate(columns, axis=2))
         if all(np.all(column == column[:1, :1]) for column in columns):  # a lone chain that never moved
             ess = np.ones_like(ess)
-        starts = np.cumsum([0] + [column.shape[2] for column in columns[:-1]])
+        sizes = {name: column.shape[2] for name, column in zip(quantities, columns, strict=True)}
+        return cls.of_columns(sizes, (ess, r_hat, tail_ess), target_ess)
+
+    @classmethod
+    def of_columns(
+        cls, sizes: Mapping[str, int], found: Sequence[np.ndarray], target_ess: float
+    ) -> "Convergence":
+        """From the bulk ESS, R-hat and tail ESS of columns, of which each quantity has so many."""
+        starts, (ess, r_hat, tail_ess) = np.cumsum([0, *sizes.values()])[:-1], found
         ess, tail_ess = (np.minimum.reduceat(values, starts) for values in (ess, tail_ess))
-        return cls(tuple(quantities), ess, np.maximum.reduceat(r_hat, starts), target_ess, tail_ess)
+        return cls(tuple(sizes), ess, np.maximum.reduceat(r_hat, starts), target_ess, tail_ess)
 
     @classmethod
     def of_blocks(cls, blocks: Mapping[str, "Convergence"]) -> "Convergence":

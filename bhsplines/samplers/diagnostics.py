@@ -41,7 +41,7 @@ def diagnose_with_tails(draws: Array, threads: int = 1, tails: bool = True) -> t
 def _diagnose(draws: Array, tails: bool) -> tuple[Array, Array, Array]:
     xp, (chains, length, quantities) = namespace(draws), draws.shape
     half = length // 2
-    if half < 2:
+    if half < 2 or not quantities:
         return (xp.full(quantities, np.nan),) * 3
     draws = draws.transpose(2, 0, 1)
     flat = xp.concatenate([draws[..., :half], draws[..., -half:]], axis=1).reshape(

@@ -36,23 +36,26 @@ def smooth_term(
     return SmoothTerm(label, prior, (to_unit,), no_rows, None, caps, not cap, False, largest_cap, has_frames)
 
 
+def conjugate_term(
+    label: str, prior: TruncatedSeries, to_unit: UnitMap, first_cap: int, largest_cap: int = MAX_LEVEL
+) -> SmoothTerm:
+    return smooth_term(label, prior, to_unit, first_cap, largest_cap, has_frames=False)
+
+
 def solve(
-    label: str,
-    prior: TruncatedSeries,
-    to_unit: UnitMap,
-    information: Callable[[Any], Information],
-    first_cap: int,
-    largest_cap: int = MAX_LEVEL,
+    smooth: SmoothTerm, information: Callable[[Any], Information]
 ) -> tuple[SmoothTerm, ConjugateSeries]:
     """The posterior, given `information(basis)`. A default cap doubles until it does not bind."""
-    smooth = smooth_term(label, prior, to_unit, first_cap, largest_cap, has_frames=False)
     while True:
-        term = smooth.term
-        posterior = ConjugateSeries(term, information(term.basis))
-        # The top half, since a jump shows in only one wavelet of each doubling.
-        if (grown := grow(smooth, term.axis_levels, posterior.level_probabilities, top=0.5)) is smooth:
+        posterior = ConjugateSeries(smooth.term, information(smooth.term.basis))
+        if (higher := grown(smooth, posterior.level_probabilities)) is smooth:
             return smooth, posterior
-        smooth = grown
+        smooth = higher
+
+
+def grown(smooth: SmoothTerm, law: np.ndarray) -> SmoothTerm:
+    """The top half of the levels counts, since a jump shows in only one wavelet of each doubling."""
+    return grow(smooth, smooth.term.axis_levels, law, top=0.5)
 
 
 def sample(smooth: SmoothTerm, posterior: ConjugateSeries, settings: Sampling) -> tuple[Curve, Convergence]:
@@ -72,10 +75,14 @@ def sample(smooth: SmoothTerm, posterior: ConjugateSeries, settings: Sampling) -
 
 def monitor(curves: Sequence[Curve], offsets: Sequence[Any] = (0.0,)) -> dict[str, np.ndarray]:
     """What must converge: each curve plus its offset along its range, and its level and scale."""
-    quantities = {}
+    quantities: dict[str, np.ndarray] = {}
     for curve, offset in zip(curves, offsets, strict=False):
         assert curve.scale is not None
-        quantities[curve.label] = curve.on_unit_cube(np.linspace(0, 1, PROBES)[:, None]) + offset
-        quantities[f"level of {curve.label}"] = curve.level
-        quantities[f"scale of {curve.label}"] = curve.scale
+        values = curve.on_unit_cube(np.linspace(0, 1, PROBES)[:, None]) + offset
+        quantities |= dict(zip(monitored(curve.label), (values, curve.level, curve.scale), strict=True))
     return quantities
+
+
+def monitored(label: str) -> dict[str, int]:
+    """The names of a curve's monitored quantities, with their numbers of columns."""
+    return {label: PROBES, f"level of {label}": 1, f"scale of {label}": 1}

@@ -149,7 +149,7 @@ def alternate(
         )
         given = count, xp.copysign(xp.sqrt(raw), mean.residual), steadier, sigma.variance, sigma.pull, is_wild
         squares = Squares.of(*given)
-        sigma, log_scale = _fit_sigma(blocks, squares, sigma, last.log_scale)
+        sigma, log_scale = fit_sigma(blocks, squares, sigma, last.log_scale)
         change = xp.max(xp.abs(sigma.eta - last.sigma.eta) - SETTLED * xp.sqrt(sigma.spread), axis=-1)
         is_known = xp.all((is_wild == last.is_wild) & (is_wild == is_out), axis=-1)
         if not is_log_linear:  # under another link, sigma's level cannot be moved alone
@@ -189,7 +189,7 @@ def cycle_scores(pilot: Pilot) -> tuple[Array, Array]:
     return mean.precision * mean.residual, squares.square / pilot.sigma.variance - squares.rows
 
 
-def _fit_sigma(
+def fit_sigma(
     blocks: TwoBlocks, squares: Squares, start: SigmaFit, log_scale: Array
 ) -> tuple[SigmaFit, Array]:
     """Newton steps on the likelihood averaged over the spread of log sigma, as in variational inference."""

@@ -1,1 +1,1 @@
-"""Robust regressions of one shape, taken through the stages of a fit as arrays. See docs/method.md."""
+"""Regressions of one shape, taken through the stages of a fit as arrays. See docs/method.md."""

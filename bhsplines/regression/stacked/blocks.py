@@ -62,7 +62,7 @@ class StackedBlocks(NamedTuple):
         parts, averages = [linear], list[Array | None]()
         for term, space, x, by in zip(plan.mean_terms, of_mean.spaces, stack.x, stack.by, strict=False):
             design, by = space.common.dense(x), present if by is None else by
-            own = 1.0 * (by != 0)
+            own, by = 1.0 * (by != 0), by / sd[:, None] if term.is_absolute else by
             averages.append(vecmat(own / own.sum(1, keepdims=True), design) if term.centred else None)
             parts.append((design - averages[-1][:, None] if term.centred else design) * by[..., None])  # type: ignore[index]
 

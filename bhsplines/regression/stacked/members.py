@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,12 +22,12 @@ from bhsplines.priors import AdaptiveSpline, Normal
 from bhsplines.regression.options import Options
 from bhsplines.regression.pilot.designs import cell_count
 from bhsplines.regression.smooths import SmoothTerm, all_terms
-from bhsplines.regression.stacked.plan import Plan, Stack, TermPlan
+from bhsplines.regression.stacked.plan import Plan, Stack, TermPlan, absolute_size
 from bhsplines.samplers.settings import Sampling
+from bhsplines.samplers.stacks import MOST_VALUES, keys_of
 
 # Past these sizes a fit's time goes to its arrays, and a single fit's sparse ones are quicker.
 MOST_ROWS = 8192
-MOST_VALUES = 40_000_000  # that one lane holds at once
 MOST_POINT_CODES = 16_384  # combinations of a cell and categories, up to which rows are merged into points
 
 
@@ -55,25 +54,22 @@ class Model:
         with contextlib.suppress(InputError):
             settings["progress"] = False
             model = cls(arguments["formula"], Options(**options), arguments.get("read"), Sampling(**settings))
-            return model if model._parsed and model._can_stack else None
+            return model if model._parsed and model.can_stack else None
         return None
 
     @property
-    def _can_stack(self) -> bool:
-        """Whether it is robust, with splines that are linear in normal parameters under the log link."""
+    def can_stack(self) -> bool:
+        """Whether its errors are robust or normal, and log sigma is linear in normal parameters."""
         options = self.options
-        priors = [
-            prior
+        of_sigma, of_mean = (
+            [prior for prior in (choice.values() if isinstance(choice, Mapping) else [choice]) if prior]
             for choice in (options.prior, options.mean_prior)
-            for prior in (choice.values() if isinstance(choice, Mapping) else [choice])
-            if prior is not None
-        ]
+        )
         return (
-            options.assumed_errors == "robust"
+            options.assumed_errors != "student"
             and isinstance(options.beta_prior, Normal | None)
-            and all(type(prior) is AdaptiveSpline and prior.floor is None for prior in priors)
-            # A stack's program is cached under the priors' names, which do not tell a user's own code apart.
-            and all(type(prior.levels).__module__.startswith(("bhsplines.", "builtins")) for prior in priors)
+            and all(isinstance(prior, AdaptiveSpline) and prior.floor is None for prior in of_sigma)
+            and all(prior.is_built_in for prior in of_sigma + of_mean)
         )
 
     @cached_property
@@ -120,7 +116,9 @@ class Member:
     ) -> "Member | None":
         """None if the data set is better fitted alone."""
         assert arrays.y is not None
-        if len(arrays.y) > MOST_ROWS or not 0 < len(design.mean.names) <= MANY_SPARSE:
+        if len(arrays.y) > MOST_ROWS or len(design.mean.names) > MANY_SPARSE:
+            return None
+        if not (design.mean.names or design.mean.smooths):
             return None
         options = model.options
         smooths = all_terms(design, arrays, options.prior, options.mean_prior, options.bounds)
@@ -145,11 +143,8 @@ class Member:
         if any(len(smooth.caps) > 1 for smooth in smooths):
             return None
         first, rows, settings = len(design.mean.smooths), bucket(len(arrays.y)), model.settings
-        terms = tuple(
-            TermPlan(s.prior, s.caps[0], s.maps[0].periodic, s.centred, s.by is not None, s.columns)
-            for s in smooths
-        )
-        point, points = _points(smooths[first:], arrays.sigma.linear, rows)
+        terms, is_robust = tuple(map(TermPlan.of, smooths)), model.options.assumed_errors == "robust"
+        point, points = _points(smooths[first:], arrays.sigma.linear, rows) if is_robust else (None, 0)
         plan = Plan(
             rows,
             points,
@@ -159,6 +154,7 @@ class Member:
             terms[:first],
             terms[first:],
             model.options.beta_prior,
+            is_robust,
             model.options.wild == "drop",
             settings.chains,
             settings.draw_range(1)[0],
@@ -175,7 +171,7 @@ def stack_of(members: Sequence[Member], lanes: int = 0) -> Stack:
     """Members of one plan, with the first one repeated up to this many lanes."""
     plan, count = members[0].plan, len(members)
     shape = max(lanes, count), plan.rows
-    y, weight, keys = np.zeros(shape), np.zeros(shape), []
+    y, weight = np.zeros(shape), np.zeros(shape)
     mean, sigma = (np.zeros((shape[0], size, plan.rows)) for size in (plan.mean_columns, plan.sigma_columns))
     x = tuple(np.zeros(shape) for _ in plan.terms)
     by = tuple(np.zeros(shape) if term.has_by else None for term in plan.terms)
@@ -188,11 +184,11 @@ def stack_of(members: Sequence[Member], lanes: int = 0) -> Stack:
         for smooth, of_x, of_by in zip(member.smooths, x, by, strict=True):
             of_x[i, :n] = smooth.x[0]
             if of_by is not None:
-                of_by[i, :n] = smooth.by
+                of_by[i, :n] = (1.0 if smooth.by is None else smooth.by) * (absolute_size(smooth) or 1.0)
         if point is not None:
             point[i, :n] = member.point  # type: ignore[assignment]
-        keys.append(hashlib.sha256(b"%d:%d" % (member.seed, plan.tries)).digest()[:16])
-    key = np.frombuffer(b"".join(keys + keys[:1] * (shape[0] - count)), "<u4").reshape(-1, 2, 2)
+    seeds = [member.seed for member in members]
+    key = keys_of(seeds + seeds[:1] * (shape[0] - count), plan.tries)
     for array in (y, weight, mean, sigma, *x, *by, point):
         if array is not None:
             array[count:] = array[0]

@@ -4,17 +4,21 @@ import dataclasses
 import functools
 from typing import Any
 
+import jax
 import numpy as np
 
 from bhsplines.errors import quietly
+from bhsplines.inputs import Arrays
 from bhsplines.likelihoods import Coefficients
 from bhsplines.regression import joint
 from bhsplines.regression.api import whole_fit
+from bhsplines.regression.draws import LeftOut, RegressionDraws
 from bhsplines.regression.fit import RegressionFit
 from bhsplines.regression.problem import Problem
-from bhsplines.regression.robust.stages import ByRow, with_the_law
+from bhsplines.regression.robust.stages import with_the_law
 from bhsplines.regression.stacked.members import Member, stack_of
-from bhsplines.regression.stacked.stages import Detail, Mixing, Outline, run_on_host
+from bhsplines.regression.stacked.plan import absolute_size
+from bhsplines.regression.stacked.stages import Detail, Outline, fit_stack
 from bhsplines.results.marginals import Marginals
 from bhsplines.runtime.stacks import lane
 from bhsplines.runtime.threads import one_blas_thread
@@ -23,6 +27,7 @@ from bhsplines.samplers.blocks.stacked import Kept
 from bhsplines.samplers.convergence import Attempt, Convergence
 from bhsplines.samplers.independent import Stats
 from bhsplines.samplers.schedule import EXACT, INDEPENDENT
+from bhsplines.samplers.stacks import Mixing, on_host
 from bhsplines.samplers.whitened import PROBES, Draw
 
 
@@ -58,48 +63,70 @@ class PendingFit(RegressionFit):
         return Marginals(ordered[own[4]], fixed[own[4]])
 
 
+def sampled(fit: PendingFit) -> tuple[Problem, Arrays, RegressionDraws, Convergence, LeftOut | None]:
+    """The arguments of `whole_fit`."""
+    return _sampled(*vars(fit)["_lane"])
+
+
 def _complete(fit: PendingFit) -> RegressionFit:
     if (own := vars(fit).get("_lane")) is not None:
-        member, _, outline, detail, index = own
         with one_blas_thread(), quietly():
-            if detail is None:
-                (outline, detail), index = run_on_host(stack_of([member])), 0
-            whole = _whole(member, *lane((outline.mixing, detail), index))
-        vars(fit).update(vars(whole))
+            vars(fit).update(vars(whole_fit(*_sampled(*own))))
         object.__setattr__(fit, "__class__", RegressionFit)
         vars(fit).pop("_lane", None)
     return fit
 
 
-def _whole(member: Member, mixing: tuple[Mixing, Mixing], detail: Detail) -> RegressionFit:
-    (design, arrays), plan = member.learn(), member.plan
+def _sampled(member: Member, _: bool, outline: Outline, detail: Detail | None, index: int) -> tuple:
+    if detail is None:
+        (outline, detail), index = on_host(fit_stack, stack_of([member])), 0
+    mixing, (of_mean, of_sigma, averages, by_row) = lane((outline.mixing, detail), index)
+    (design, arrays), layouts = member.learn(), member.plan.layouts
     problem = dataclasses.replace(Problem.build(design, arrays, member.model.options), smooths=member.smooths)
-    of_mean, of_sigma, n = problem.mean_alone(), problem.sigma_alone(), len(arrays.frame)
-    mean = _draw(plan.layouts[0], detail.mean, detail.averages)
-    sigma = _draw(plan.layouts[1], detail.sigma, [None] * len(plan.sigma_terms))
-    *by_row, squares = detail.rows
-    rows = ByRow(*(a[:n].copy() for a in by_row), squares._replace(rows=squares.rows[:n]))  # type: ignore[call-arg]
-    draws, left_out = with_the_law(of_mean, mean, of_sigma, sigma, rows, np.random.SeedSequence(member.seed))
+    mean, sigma, n = problem.mean_alone(), problem.sigma_alone(), len(arrays.frame)
+    mean_draw = _draw(mean, layouts[0], of_mean, averages)
+    sigma_draw = _draw(sigma, layouts[1], of_sigma, [None] * len(sigma.smooths))
     blocks = {
-        "sigma": _convergence(member, of_sigma, sigma, detail.sigma, mixing[1], True),
-        "mean": _convergence(member, of_mean, mean, detail.mean, mixing[0], bool(plan.mean_terms)),
+        "sigma": _convergence(member, sigma, sigma_draw, of_sigma, mixing[1]),
+        "mean": _convergence(member, mean, mean_draw, of_mean, mixing[0]),
     }
-    return whole_fit(problem, arrays, draws, Convergence.of_blocks(blocks), left_out)
+    convergence = Convergence.of_blocks(blocks)
+    if by_row is None:
+        changes: dict = {"mean": mean.in_data_units(mean_draw).mean, "link": problem.model.link}
+        convergence = dataclasses.replace(
+            convergence, attempts=blocks["mean"].attempts, stats=blocks["mean"].stats
+        )
+        return (
+            problem,
+            arrays,
+            dataclasses.replace(sigma.in_data_units(sigma_draw), **changes),
+            convergence,
+            None,
+        )
+    by_row = jax.tree.map(lambda a: a[:n].copy(), by_row)
+    draws, left_out = with_the_law(
+        mean, mean_draw, sigma, sigma_draw, by_row, np.random.SeedSequence(member.seed)
+    )
+    return problem, arrays, draws, convergence, left_out
 
 
-def _draw(layout: Layout, kept: Kept, averages: list) -> Draw:
+def _draw(problem: Problem, layout: Layout, kept: Kept, averages: list) -> Draw:
     """From the common bases back to each level's own coefficients. The stack has diagnosed the probes."""
-    shape, smooth = kept.theta.shape[:2], []
-    theta, level = kept.theta.reshape(-1, layout.size), kept.level.reshape(shape[0] * shape[1], -1)
-    for space, own, average, rows in zip(layout.spaces, layout.spans, averages, level.T, strict=True):
-        curves = theta[:, own] if average is None else theta[:, own] - (theta[:, own] @ average)[:, None]
-        coefficients = np.zeros((len(theta), space.term.size))
-        for row, draws in by_value(rows):
+    shape, smooth, log_scale = kept.theta.shape[:2], [], kept.log_scale.copy()
+    theta, level = (a.reshape(shape[0] * shape[1], -1) for a in (kept.theta, kept.level))
+    for i, (space, own, average) in enumerate(zip(layout.spaces, layout.spans, averages, strict=True)):
+        curves, coefficients = theta[:, own], np.zeros((len(theta), space.term.size))
+        if average is not None:
+            curves = curves - np.outer(curves @ average, space.common.constant)
+        if size := absolute_size(problem.smooths[i]):
+            curves = curves * (size / problem.units.residual_sd)
+            log_scale[..., i] += np.log(size)
+        for row, draws in by_value(level[:, i]):
             matrix = _lowering(space, space.levels[row])
             coefficients[draws, : matrix.shape[1]] = curves[draws] @ matrix
         smooth.append(coefficients.reshape(*shape, -1))
     linear, probes = kept.theta[..., : layout.linear_size].copy(), (np.zeros((*shape, PROBES)),) * len(smooth)
-    return Draw(Coefficients(linear, tuple(smooth), kept.level.astype(int)), kept.log_scale.copy(), probes)
+    return Draw(Coefficients(linear, tuple(smooth), kept.level.astype(int)), log_scale, probes)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -108,19 +135,15 @@ def _lowering(space: Space, levels: tuple[int, ...]) -> np.ndarray:
     return np.linalg.pinv(lift[:, lift.any(0)]).T
 
 
-def _convergence(
-    member: Member, problem: Problem, draw: Draw, kept: Kept, mixing: Mixing, is_weighed: bool
-) -> Convergence:
-    found = Convergence.of(
-        joint.monitor(problem, draw), member.model.settings.target_ess, lambda _: mixing[:3]
-    )
-    stats = Stats.of(kept.is_accepted, kept.log_weights).named()
-    attempt = Attempt(
-        INDEPENDENT if is_weighed else EXACT, float(mixing.acceptance), *kept.log_weights.shape[1:]
-    )
+def _convergence(member: Member, problem: Problem, draw: Draw, kept: Kept, mixing: Mixing) -> Convergence:
+    sizes = {name: np.atleast_3d(draws).shape[2] for name, draws in joint.monitor(problem, draw).items()}
+    found, plan = Convergence.of_columns(sizes, mixing[:3], member.model.settings.target_ess), member.plan
+    if kept.log_weights is None:
+        stats = {"acceptance_rate": np.ones((plan.chains, plan.draws))}
+        return dataclasses.replace(found, attempts=(Attempt(EXACT, 1.0, plan.draws),), stats=stats)
     return dataclasses.replace(
         found,
-        weight_ess=float(mixing.weight_ess) if is_weighed else None,
-        attempts=(attempt,),
-        stats=stats if is_weighed else {"acceptance_rate": stats["acceptance_rate"]},
+        weight_ess=float(mixing.weight_ess),  # type: ignore[arg-type]
+        attempts=(Attempt(INDEPENDENT, float(mixing.acceptance), plan.draws, plan.tries),),  # type: ignore[arg-type]
+        stats=Stats.of(kept.is_accepted, kept.log_weights).named(),
     )

@@ -1,9 +1,12 @@
 """What the data sets of one stack share, and their arrays."""
 
+import dataclasses
 import functools
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
-from bhsplines.priors import Normal, Prior
+from bhsplines.priors import InverseGamma, Normal, Prior, TruncatedSeries
+from bhsplines.regression.smooths import SmoothTerm
 from bhsplines.runtime.arrays import Array, pytree, static
 from bhsplines.samplers.blocks.columns import Layout, Space
 
@@ -17,6 +20,30 @@ class TermPlan(NamedTuple):
     centred: bool
     has_by: bool
     columns: tuple[int, ...]
+    # The law of its scale is in the data's units. `prior` has a standard one, and `by` holds the factor.
+    is_absolute: bool = False
+
+    @classmethod
+    def of(cls, smooth: SmoothTerm) -> "TermPlan":
+        prior: Any = smooth.prior
+        if is_absolute := absolute_size(smooth) is not None:
+            prior = dataclasses.replace(prior, scale=InverseGamma(prior.scale.shape, 1.0))
+        has_by = is_absolute or smooth.by is not None
+        return cls(
+            prior,
+            smooth.caps[0],
+            smooth.maps[0].periodic,
+            smooth.centred,
+            has_by,
+            smooth.columns,
+            is_absolute,
+        )
+
+
+def absolute_size(smooth: SmoothTerm) -> float | None:
+    """The unit of a series' scale, if its law is given in the data's units."""
+    prior = smooth.prior
+    return math.sqrt(prior.scale.scale) if isinstance(prior, TruncatedSeries) and prior.scale else None
 
 
 class Plan(NamedTuple):
@@ -30,6 +57,7 @@ class Plan(NamedTuple):
     mean_terms: tuple[TermPlan, ...]
     sigma_terms: tuple[TermPlan, ...]
     beta_prior: Normal | None
+    is_robust: bool  # or else the errors are normal
     finds_wild_rows: bool
     chains: int
     draws: int

@@ -9,9 +9,7 @@ from bhsplines.regression.smooths import SmoothTerm
 from bhsplines.regression.stacked.members import Member
 from bhsplines.regression.stacked.pending import PendingFit
 from bhsplines.regression.stacked.stages import Detail, Outline
-from bhsplines.runtime.stacks import lane
 from bhsplines.samplers.blocks.schedule import tries_for
-from bhsplines.samplers.convergence import has_mixed
 
 MOST_TRIES = 16  # proposals for each draw; a single fit, which refits its proposal, is then the quicker
 
@@ -22,12 +20,9 @@ def verdicts(
     """For each member, its fit; or itself under another plan; or None if it is to be fitted alone."""
     plan = members[0].plan
     spaces = [space for layout in plan.layouts for space in layout.spaces]
-    targets = np.array([member.model.settings.target_ess for member in members])
-    converged = np.ones(len(members), bool)
-    for mixing, is_weighed in zip(outline.mixing, (bool(plan.mean_terms), True), strict=True):
-        ess, r_hat, tail_ess, weight_ess, _ = lane(mixing, slice(len(members)))
-        converged &= has_mixed(ess, r_hat, tail_ess, weight_ess if is_weighed else None, targets)
-    acceptance = np.minimum(*(mixing.acceptance for mixing in outline.mixing))
+    targets = [member.model.settings.target_ess for member in members]
+    converged = np.logical_and(*(mixing.has_mixed(targets) for mixing in outline.mixing))
+    acceptance = np.min([mixing.acceptance for mixing in outline.mixing if mixing.acceptance is not None], 0)
     is_unusual = outline.is_unusual | ~np.isfinite(sum(mixing.ess.sum(1) for mixing in outline.mixing))
     may_grow = np.zeros(len(is_unusual), bool)
     for smooth, space, laws, cycle in zip(members[0].smooths, spaces, *outline[3:5], strict=True):

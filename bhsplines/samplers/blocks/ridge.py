@@ -27,13 +27,13 @@ class Ridge(NamedTuple):
 
 def inverse_root(precision: Array, diagonal: Array = 0.0) -> Array:
     """An upper triangular R with R R' the inverse of `precision`, once `diagonal` is added to it."""
+    if not precision.size:
+        return precision
     if precision.ndim > 2:
         return each_lane(inverse_root, precision, diagonal + 0 * precision[:, 0])
     if namespace(precision) is not np:
         own = diagonal + JITTERS[0] * abs(precision.diagonal() + diagonal)
         return inverse_cholesky(precision + own * np.eye(len(precision))).T
-    if not len(precision):
-        return precision
     own = precision.diagonal() + diagonal
     for jitter in JITTERS:
         matrix = precision.copy().T

@@ -21,9 +21,10 @@ from bhsplines.samplers.blocks.proposal import DEFENSIVE, by_level
 from bhsplines.samplers.blocks.ridge import inverse_root
 from bhsplines.samplers.blocks.tables import Table, signed
 from bhsplines.samplers.blocks.tails import stretch
-from bhsplines.samplers.independent import random_numbers, walk
+from bhsplines.samplers.independent import walk
 from bhsplines.samplers.linalg import symmetric_eigh
 from bhsplines.samplers.reversible_jump import draw_global, global_logpdf
+from bhsplines.samplers.stacks import Mixing, random_numbers
 
 WARM_UP = 8  # draws of each chain; it forgets its start at least as fast as it forgets its last draw
 # Equal eigenvalues leave their vectors to rounding. This share of the largest, on the diagonal, parts them.
@@ -48,8 +49,23 @@ class Kept(NamedTuple):
     theta: Array
     level: Array
     log_scale: Array
-    log_weights: Array  # of the proposals behind each draw
-    is_accepted: Array
+    log_weights: Array | None = None  # of the proposals behind each draw; None for exact draws
+    is_accepted: Array | None = None
+
+    @property
+    def flat(self) -> "Kept":
+        """With the chains end to end."""
+        return jax.tree.map(lambda a: a.reshape(len(a), a.shape[1] * a.shape[2], a.shape[3]), self)
+
+    def mixing(self, columns: list[Array]) -> Mixing:
+        """With these monitored (lane, column, chain x draw) arrays."""
+        found = Mixing.of(columns, self.theta.shape[1])
+        if self.log_weights is None or self.is_accepted is None:
+            return found
+        xp, log_weights = namespace(self.theta), self.log_weights.reshape(len(self.theta), -1)
+        weights = xp.exp(log_weights - log_weights.max(1, keepdims=True))
+        weight_ess = weights.sum(1) ** 2 / xp.vecdot(weights, weights)
+        return found._replace(weight_ess=weight_ess, acceptance=self.is_accepted.mean((1, 2, 3), dtype=float))
 
 
 class _Term(NamedTuple):
@@ -100,14 +116,10 @@ class StackedProposal(NamedTuple):
             tries, skipped = (chains.tries, WARM_UP) if log_density else (1, 0)
             shape = chains.count, chains.draws + skipped, tries
             size = layout.linear_size + sum(term.pull.shape[1] for term in proposal.terms)
-            # Models of nearly one size share the program of their random numbers.
-            z, uniform = compiled(_random, _Counts(math.prod(shape), -(-size // 4) * 4, 3 * terms + 2), key)
-            theta, level, log_scale, log_ratio = proposal._propose(
-                layout, z[:, :size], uniform, bool(log_density)
-            )
+            z, uniform = random_numbers(key, math.prod(shape), size, 3 * terms + 2)
+            theta, level, log_scale, log_ratio = proposal._propose(layout, z, uniform, bool(log_density))
             if log_density is None:
-                kept = (a.reshape(*shape[:2], -1) for a in (theta, level, log_scale))
-                return Kept(*kept, xp.zeros(shape), xp.ones(shape, bool))  # type: ignore[call-arg]
+                return Kept(*(a.reshape(*shape[:2], a.shape[1]) for a in (theta, level, log_scale)))
             log_weights = (log_ratio + log_density(data, theta)).reshape(chains.count, -1)
             log_weights = xp.where(xp.isfinite(log_weights), log_weights, -np.inf)
             at = compiled(_walks, log_weights, xp.log(uniform[:, -1]).reshape(log_weights.shape))
@@ -140,30 +152,18 @@ class StackedProposal(NamedTuple):
             values, size, sd = term.pull[level], term.pull.shape[1], 1 / xp.sqrt(precision[i + 1])
             if i:
                 taken = xp.concatenate(curves, 1) @ term.cross
-                values -= _times_own_level(taken, level, term.directions.mT)
+                values -= times_own_level(taken, level, term.directions.mT)
             values *= sd
             values += z[:, start : start + size]
             values *= sd
             log_ratio += xp.log(sd) @ np.ones(size) - size * log_scales[i]
             log_ratio -= prior[i + 1][:, 0] * xp.vecdot(values, values) / 2
-            curves.append(_times_own_level(values, level, term.directions, space.lifted[1]))
+            curves.append(times_own_level(values, level, term.directions, space.lifted[1]))
             start += size
         theta = xp.concatenate([linear, *curves], 1)
         theta = added(theta, np.s_[:, :p], theta[:, p:] @ self.linear_slopes, in_place=True)
         level, log_scale = (xp.stack(a, 1) if a else xp.zeros((count, 0)) for a in (levels, log_scales))
         return theta, level.astype(np.int32), log_scale, log_ratio
-
-
-@pytree
-class _Counts:
-    rows: int = static()
-    normals: int = static()
-    uniforms: int = static()
-
-
-def _random(counts: _Counts, key: Array) -> tuple[Array, Array]:
-    key = jax.random.wrap_key_data(key, impl="threefry2x32")
-    return random_numbers(key, counts.rows, counts.normals, counts.uniforms)
 
 
 def _walks(log_weights: Array, thresholds: Array) -> Array:
@@ -218,7 +218,7 @@ def _in_place(parts: tuple[Array, ...], sizes: np.ndarray, width: int) -> Array:
     return jnp.concatenate(padded, 1)[:, np.argsort(np.argsort(sizes, kind="stable"))]
 
 
-def _times_own_level(rows: Array, level: Array, matrices: Array, used: np.ndarray | None = None) -> Array:
+def times_own_level(rows: Array, level: Array, matrices: Array, used: np.ndarray | None = None) -> Array:
     """Each of the rows times the matrix of its level, whose rows past those `used` are zero."""
     if namespace(rows) is np:
         product = np.empty((len(rows), matrices.shape[2]))

@@ -1,0 +1,40 @@
+"""A drift as a member of a stack. Bridges are not stacked: a series that needs them is fitted alone."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from bhsplines.diffusion import euler
+from bhsplines.diffusion.api import DriftRun
+from bhsplines.diffusion.fit import DriftFit
+from bhsplines.diffusion.problem import DriftDraws
+from bhsplines.regression.caps import cap_notes
+from bhsplines.regression.stacked.members import MOST_ROWS, Member, Model
+from bhsplines.regression.stacked.pending import sampled
+from bhsplines.series import stacked as series
+
+
+def member_of(run: DriftRun) -> tuple[Any, Callable[[Any], DriftFit | None]]:
+    """The member, if it can be one; and from its stack's result to the fit, or to None if that is biased."""
+    problem, settings = run.problem, run.settings
+
+    def finish(result: Any) -> DriftFit | None:
+        if problem.known is None:
+            regression, _, draws, convergence, _ = sampled(result)
+            found = euler.from_regression(problem, regression, draws, convergence)
+        else:
+            smooth, curve, convergence = result
+            found = DriftDraws(curve, problem.known, convergence, cap_notes([smooth], [curve]))
+        bias = run.bias(found, 1)
+        return None if bias is None else run.fit(found, 1, bias)
+
+    if (problem.known is None and len(problem.steps.start) > MOST_ROWS) or run.first_substeps > 1:
+        return None, finish
+    if problem.known is not None:
+        return series.Member.of(*euler.known_term(problem), settings), finish
+    design, arrays, options = euler.as_regression(problem)
+    model = Model(design.formula, options, None, settings)
+    member = (
+        Member.of(model, settings.seed, lambda: (design, arrays), design, arrays) if model.can_stack else None
+    )
+    return member and dataclasses.replace(member, smooths=euler.renamed(problem, member.smooths)), finish
