@@ -70,7 +70,6 @@ def fit_each(
     device: str | None = None,
     precision: str = "float64",
     batch_size: int | None = None,
-    needs_draws: bool = True,
 ) -> Iterator[tuple[int, Any]]:
     """Run tasks, and yield (position, result) as they finish.
 
@@ -86,15 +85,11 @@ def fit_each(
     batch_size
         The most data sets in one stack; the device's memory may lower it. Giving it has every stack
         compiled, also on a CPU, where that is slower.
-    needs_draws
-        Whether `finish` will make each fit whole. If not, a stack's draws are kept only while there is room.
     """
     backend = Backend.default(device, precision)
     if batch_size is not None:
         checks.integer("batch_size", batch_size, most=MAX_BATCH_SIZE)
-    stacker = Stacker(
-        [replace(backend, device=one) for one in find_devices(device)], total, batch_size, needs_draws
-    )
+    stacker = Stacker([replace(backend, device=one) for one in find_devices(device)], total, batch_size)
     return _Run(replace(backend, threads=max(cores() // (total or cores()), 1)), stacker).results(tasks)
 
 
@@ -217,6 +212,7 @@ class _Run:
             found.append(
                 (position, task, verdict if goes_on else _finished(task, verdict, cost, task.convert))
             )
+        self._stacker.note_use(verdicts)
         return found
 
     def _run_unless_stopped(self, *call: Any) -> Any:

@@ -175,7 +175,7 @@ def _many(
     where = {"device": device, "precision": precision, "batch_size": batch_size}
     tasks, results = itertools.starmap(task, keyed), {}
     with settings.progress_bar("fit", total) as bar:
-        for position, result in fit_each(tasks, total=total, needs_draws=keep is not None, **where):  # type: ignore[arg-type]
+        for position, result in fit_each(tasks, total=total, **where):  # type: ignore[arg-type]
             results[position] = result
             bar.update()
     ordered = dict(zip(names or range(len(results)), (results[i] for i in range(len(results))), strict=True))

@@ -8,7 +8,9 @@ import jax
 import numpy as np
 
 from bhsplines.batch.processes import Workers
+from bhsplines.regression.fit import RegressionFit
 from bhsplines.regression.stacked import members, stages, verdicts
+from bhsplines.regression.stacked.pending import PendingFit
 from bhsplines.runtime.backend import Backend
 from bhsplines.runtime.threads import cores
 from bhsplines.series import stacked as series
@@ -42,15 +44,13 @@ _KINDS = {
 class Stacker:
     """The draws are the same on either route but for rounding, so the choice may depend on the batch."""
 
-    def __init__(
-        self, backends: Sequence[Backend], total: int | None, batch_size: int | None, needs_draws: bool
-    ) -> None:
+    def __init__(self, backends: Sequence[Backend], total: int | None, batch_size: int | None) -> None:
         device = backends[0].device
         self._is_forced, self._may_compile = bool(batch_size), bool(batch_size) or device.platform != "cpu"
         self._most = min(batch_size, total or batch_size) if batch_size else DEVICE_LANES
         self._host_lanes = min(HOST_LANES, -(-total // cores()) if total else HOST_LANES)
         self._memory = (device.memory_stats() or {}).get("bytes_limit", HOST_MEMORY)
-        self._room = np.inf if needs_draws else KEPT_BYTES
+        self._room, self._is_detail_used = KEPT_BYTES, False
         self._total, self._hosted, self._workers = total, 0, Workers()
         self._compiled: set[Plan] = set()
         # Two stacks for each device let the host pack and unpack one while the other runs.
@@ -80,19 +80,25 @@ class Stacker:
         """Each member's verdict, and the kind of device."""
         plan, device, (stack_of, fit_stack, verdicts) = members[0].plan, "cpu", _KINDS[type(members[0])]
         self._room -= plan.detail_bytes * (self._on_device(plan) if is_compiled else len(members))
+        with_detail = self._is_detail_used or self._room > 0
         if is_compiled:
             stack, backend = stack_of(members, self._on_device(plan)), self._free.get()
             try:
                 outline, detail = backend.call(fit_stack, stack)
-                found = jax.device_get((outline, detail if self._room > 0 else None))
+                found = jax.device_get((outline, detail if with_detail else None))
             finally:
                 self._free.put(backend)
             return list(verdicts(members, *found)), backend.device.device_kind
         try:
-            found = self._workers.run(fit_stack, stack_of(members), self._room > 0)
+            found = self._workers.run(fit_stack, stack_of(members), with_detail)
         except np.linalg.LinAlgError:  # NumPy does not say which lane's matrix it refused
             return [self.run([one], False)[0][0] for one in members] if members[1:] else [None], device
         return list(verdicts(members, *found)), device
+
+    def note_use(self, results: list[Any]) -> None:
+        """Fits that are made whole as they come need their draws, whatever room is left."""
+        if fits := [fit for fit in results if isinstance(fit, RegressionFit)]:
+            self._is_detail_used = not all(isinstance(fit, PendingFit) for fit in fits)
 
     def _on_host(self, plan: Plan) -> int:
         return max(min(self._host_lanes, HOST_VALUES // plan.values), 1)
