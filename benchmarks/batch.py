@@ -2,11 +2,15 @@
 
 On a CPU NumPyro loops over the data sets with its chains on all cores; on a GPU it is vmapped over
 data sets and chains. It is handed the most probable level of the first data set, and only as many
-draws as bring the median data set to the target. Compilation is left out of both.
+draws as bring the median data set to the target. Its compilation is left out. Our times
+include the summary table.
 """
 
 import argparse
 import functools
+import time
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import jax
 import numpy as np
@@ -15,7 +19,9 @@ import bhsplines as bh
 from benchmarks import numpyro_peer
 from benchmarks.cases import Case, probe_rows
 from benchmarks.common import CHAINS, Table, machine, nuts, nuts_chain, peak_gigabytes, timed
-from bhsplines.runtime.programs import compilations
+from bhsplines.batch import engine
+from bhsplines.regression.stacked.stages import fit_stack
+from bhsplines.runtime import backend
 from bhsplines.samplers import diagnose
 
 TARGET = 1000
@@ -50,31 +56,77 @@ def peer(case, frames, levels, centred, draws):
     return run
 
 
+def host_seconds(fn):
+    """The result of `fn`, and the CPU seconds that Python's threads spent outside the stacks' programs."""
+    spent, program = [], backend.program
+
+    def counted(work, sign=1):
+        def run(*arguments):
+            began = time.thread_time()
+            try:
+                return work(*arguments)
+            finally:
+                spent.append(sign * (time.thread_time() - began))
+
+        return run
+
+    def submit(pool, work, *arguments):
+        return ThreadPoolExecutor.submit(pool, counted(work), *arguments)
+
+    def outside(signature):
+        if signature.fn is not fit_stack:
+            return program(signature)
+        return counted(lambda *leaves: jax.block_until_ready(program(signature)(*leaves)), -1)
+
+    pool = type("Counted", (ThreadPoolExecutor,), {"submit": submit})
+    with (
+        mock.patch.object(engine, "ThreadPoolExecutor", pool),
+        mock.patch.object(backend, "program", outside),
+    ):
+        return counted(fn)(), sum(spent)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--datasets", type=int, default=200)
+    parser.add_argument("--datasets", type=int, default=1000)
     parser.add_argument("--rows", type=int, default=500)
-    parser.add_argument("--no-peer", action="store_true")
+    parser.add_argument("--peer", type=int, default=200, help="data sets for NumPyro; 0 leaves it out")
     parser.add_argument("--errors", default="robust")
+    parser.add_argument("--default-sigma", action="store_true", help="four smooth terms, in place of one")
+    parser.add_argument("--host", action="store_true", help="compile the stacks, and time all the rest")
     arguments = parser.parse_args()
     case, count = Case("", arguments.rows, errors=arguments.errors), arguments.datasets
     frames = [case.data(seed) for seed in range(count)]
-    print(machine(), end="\n\n")
-    table = Table("Sampler", "Data sets", "Seconds", "Fits per second", "Reached ESS 1,000", "Notes")
-
-    def ours(frames):
-        return bh.regress_many(
-            case.formula, frames, **case.options, progress=False, keep=lambda fit: fit.converged
-        )
-
+    options = case.options | ({"sigma": None} if arguments.default_sigma else {}) | {"progress": False}
     on_cpu = jax.default_backend() == "cpu"
-    first = timed(ours, frames[:1024])[1]
-    converged, seconds = timed(ours, frames)
-    notes = f"{compilations()} compilations, first call {first:.0f} s, peak {peak_gigabytes():.1f} GB"
-    table.row(
-        "bhsplines", count, f"{seconds:.1f}", f"{count / seconds:.1f}", f"{np.mean(converged):.0%}", notes
-    )
-    if arguments.no_peer:
+    print(machine(), end="\n\n")
+
+    def ours(frames, **more):
+        fits = bh.regress_many(case.formula, frames, **options, **more)
+        return fits, None if more.get("keep") else fits.summary()
+
+    if arguments.host:
+        ours(frames[:16], **(compiled := {"batch_size": 16} if on_cpu else {}))
+        before = peak_gigabytes()
+        seconds = host_seconds(lambda: ours(frames, **compiled))[1]
+        print(
+            f"Host: {1000 * seconds / count:.3f} ms a fit; peak {before:.1f} GB, then {peak_gigabytes():.1f} GB"
+        )
+        return
+    table = Table("Sampler", "Data sets", "Seconds", "Fits per second", "Reached ESS 1,000")
+
+    def row(title, converged, seconds):
+        done = len(converged)
+        table.row(title, f"{done:,}", f"{seconds:.1f}", f"{done / seconds:,.1f}", f"{np.mean(converged):.0%}")
+        return done / seconds
+
+    for title in ("bhsplines, first call", "bhsplines"):
+        (fits, _), seconds = timed(ours, frames)
+        rate = row(title, [fit.converged for fit in fits], seconds)
+        del fits
+    (converged, _), seconds = timed(ours, frames[:1024], keep=lambda fit: fit.convergence.converged)
+    row("bhsplines, every fit made whole", converged, seconds)
+    if not (frames := frames[: arguments.peer]):
         return
     levels = numpyro_peer.likeliest_levels(case, frames[0])
     trial = frames[:8] if on_cpu else frames
@@ -90,10 +142,11 @@ def main():
     run = peer(case, frames, levels, centred, draws)
     run(trial)
     ess, peer_seconds = timed(run, frames)
-    notes = f"{'centred' if centred else 'non-centred'}, K = {levels[0][0]}, {draws} draws per chain"
-    rate, reached = f"{count / peer_seconds:.1f}", f"{np.mean(np.array(ess) >= TARGET):.0%}"
-    table.row("NumPyro", count, f"{peer_seconds:.1f}", rate, reached, notes)
-    print(f"\nRatio: {peer_seconds / seconds:.1f}")
+    peer_rate = row("NumPyro", np.array(ess) >= TARGET, peer_seconds)
+    print(
+        f"\nNumPyro: {'centred' if centred else 'non-centred'}, K = {levels[0][0]}, {draws} draws per chain"
+    )
+    print(f"Ratio: {rate / peer_rate:.1f}")
 
 
 if __name__ == "__main__":

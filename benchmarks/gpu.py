@@ -16,7 +16,7 @@ STEPS = [
         "--peer-seconds",
         "10",
     ],
-    ["benchmarks.batch", "--datasets", "1024"],
+    ["benchmarks.batch", "--datasets", "10000", "--peer", "1024"],
     ["benchmarks.devices"],
 ]
 

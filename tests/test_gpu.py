@@ -39,15 +39,24 @@ def test_regressions_agree_and_repeat(case):
     np.testing.assert_array_equal(gpu, again)
 
 
-@pytest.mark.parametrize("precision", ["float64", "float32"])
-def test_batches_agree(precision):
-    case = Case("", 400)
+@pytest.mark.parametrize("errors", ["robust", "normal"])
+def test_stacks_give_the_cpus_draws(errors):
+    case = Case("", 400, errors=errors)
     frames = [case.data(seed)[: 390 + seed] for seed in range(6)]
     cpu = bh.regress_many(case.formula, frames, **case.options, device="cpu")
-    gpu = bh.regress_many(case.formula, frames, **case.options, device="gpu", seed=1, precision=precision)
+    gpu = bh.regress_many(case.formula, frames, **case.options, device="gpu", batch_size=8)
     for a, b in zip(cpu, gpu, strict=True):
         assert b.converged
-        assert_same_posterior(quantities(a), quantities(b))
+        np.testing.assert_allclose(quantities(a), quantities(b), atol=1e-4)
+
+
+def test_stacked_signals_give_the_cpus_draws():
+    paths = [{"path": walk} for walk in np.random.default_rng(0).normal(size=(4, 300)).cumsum(1) / 500]
+    cpu, gpu = (
+        bh.white_noise_many(paths, n=900, **where) for where in ({"device": "cpu"}, {"batch_size": 4})
+    )
+    for a, b in zip(cpu, gpu, strict=True):
+        np.testing.assert_allclose(a.curve.coefficients, b.curve.coefficients, atol=1e-5)
 
 
 @pytest.mark.parametrize("substeps", [1, 2])

@@ -1,4 +1,4 @@
-"""Batches on one host, by threads and by the vmapped path that a GPU takes."""
+"""Batches on one host, and how their work is shared out."""
 
 import os
 import subprocess
@@ -13,9 +13,11 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import bhsplines as bh
-from bhsplines.batch.engine import dataset_seed, fit_each
+from bhsplines.batch import processes, stacking
+from bhsplines.batch.engine import READ_TOGETHER, Task, dataset_seed, fit_each
+from bhsplines.batch.reading import Request
+from bhsplines.regression.stacked.members import Model
 from bhsplines.runtime import threads
-from bhsplines.runtime.programs import compilations
 from bhsplines.runtime.threads import one_blas_thread
 
 ENGEL = bh.datasets.engel()
@@ -32,10 +34,11 @@ def fits():
     return bh.regress_many(datasets=FRAMES, **MODEL)
 
 
-def test_each_fit_is_the_single_fit_with_that_positions_seed(fits):
+def test_fits_come_in_order_and_one_that_cannot_be_stacked_is_the_single_fit_with_its_seed(fits):
     assert [len(fit.data) for fit in fits] == [len(frame) for frame in FRAMES]
-    alone = bh.regress(data=FRAMES[3], seed=dataset_seed(0, 3), **MODEL)
-    np.testing.assert_array_equal(alone.posterior.beta, fits[3].posterior.beta)
+    alone = bh.regress(data=FRAMES[1], seed=dataset_seed(0, 1), errors="student", **MODEL)
+    among = bh.regress_many(datasets=FRAMES[:2], errors="student", **MODEL)[1]
+    np.testing.assert_array_equal(alone.posterior.beta, among.posterior.beta)
 
 
 def test_named_data_sets_keep_their_seed_whatever_else_is_in_the_batch():
@@ -45,40 +48,48 @@ def test_named_data_sets_keep_their_seed_whatever_else_is_in_the_batch():
     assert not np.allclose(both["a"], both["b"])
 
 
-def test_vmapped_data_sets_match_and_survive_a_failure(fits):
-    before = compilations()
-    with pytest.warns(bh.DataWarning, match="1 of 8 data sets failed.*foodexp"):
-        vmapped = bh.regress_many(
-            datasets=iter([*FRAMES, ENGEL.assign(foodexp=np.nan)]), batch_size=3, **MODEL
-        )
-    assert compilations() - before <= 12  # the jumps' two programs, and diagnostics of a few shapes
-    assert isinstance(vmapped[-1], bh.FailedFit) and isinstance(vmapped[-1].error, bh.InputError)
-    for one, other in zip(fits, vmapped, strict=False):
-        assert other.converged
-        np.testing.assert_allclose(first_draws(one), first_draws(other), rtol=1e-6)
+def test_worker_processes_give_the_same_fits_and_a_killed_one_loses_none(fits, monkeypatch):
+    workers, remote = processes.Workers(), []
+    monkeypatch.setattr(processes, "cores", lambda: 2)
+    monkeypatch.setattr(stacking, "Workers", lambda: workers)
+    workers.start()
+    workers._ready.result()
+    executor, submit = workers._executor, workers._executor.submit
+    monkeypatch.setattr(executor, "submit", lambda *given: remote.append(1) or submit(*given))
+    for is_killed in (False, True):
+        if is_killed:
+            submit(os._exit, 1).exception()
+        with pytest.warns(bh.DataWarning, match="1 of 8 data sets failed.*foodexp"):
+            found = bh.regress_many(datasets=iter([*FRAMES, ENGEL.assign(foodexp=np.nan)]), **MODEL)
+        assert remote and isinstance(found[-1], bh.FailedFit) and isinstance(found[-1].error, bh.InputError)
+        for one, other in zip(fits, found, strict=False):
+            np.testing.assert_allclose(first_draws(one), first_draws(other), rtol=1e-9)
 
 
-def test_a_slow_data_set_holds_up_no_other():
-    draws = [20_000, *[600] * 6]
-    jobs = [lambda d=d: bh.regress(data=ENGEL, draws=d, **MODEL).converged for d in draws]
-    assert [position for position, _ in fit_each(jobs, batch_size=3)][-1] == 0
+def test_a_slow_data_set_holds_up_no_other(monkeypatch):
+    monkeypatch.setattr("bhsplines.batch.engine.cores", lambda: 2)
+    others_are_done = threading.Event()
+    tasks = [Task(fit, lambda *given: None) for fit in (lambda: others_are_done.wait(60), *[lambda: 1] * 6)]
+    results = fit_each(tasks)
+    assert sorted(next(results)[0] for _ in range(6)) == [1, 2, 3, 4, 5, 6]
+    others_are_done.set()
+    assert next(results)[0] == 0
 
 
-def test_several_devices_share_a_batch(fits):
+def test_several_devices_share_a_batch():
     script = """
-        import jax, numpy as np, bhsplines as bh
-        from bhsplines.batch import lockstep
-        used, program = set(), lockstep.program
-        lockstep.program = lambda signature: used.update(signature.devices) or program(signature)
-        frames = [bh.datasets.engel().sample(60 + 25 * i, random_state=i) for i in range(5)]
-        fits = bh.regress_many("foodexp ~ income", frames, sigma="s(income)", batch_size=3)
-        print(len(used), *(float(fit.posterior.beta[2, 20, 1]) for fit in fits))
+        import numpy as np, bhsplines as bh
+        from bhsplines.runtime import backend
+        used, program = set(), backend.program
+        backend.program = lambda signature: used.add(signature.device) or program(signature)
+        sets = list(np.random.default_rng(0).normal(size=(12, 5)))
+        shared, host = (bh.white_noise_many(sets, n=9, batch_size=size).summary() for size in (2, None))
+        print(len(used), (shared - host)["mean"].abs().max())
     """
     env = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=3", "JAX_PLATFORMS": "cpu"}
     output = subprocess.check_output([sys.executable, "-c", textwrap.dedent(script)], env=env, timeout=300)
-    devices, *slopes = map(float, output.split())
-    assert devices == 3
-    np.testing.assert_allclose(slopes, [first_draws(fit)[2, 20, 1] for fit in fits[:5]], rtol=1e-6)
+    devices, gap = map(float, output.split())
+    assert devices == 3 and gap < 1e-9
 
 
 def test_unconverged_fits_give_one_warning():
@@ -87,19 +98,23 @@ def test_unconverged_fits_give_one_warning():
     assert len(caught) == 1
 
 
-@pytest.mark.parametrize("batch_size", [None, 3])
-def test_jobs_are_taken_lazily_and_stop_with_the_iterator(batch_size):
-    taken, threads = [], threading.active_count()
+@pytest.mark.parametrize("errors", ["robust", "student"])
+def test_tasks_are_taken_lazily_and_stop_with_the_iterator(errors):
+    taken, threads, model = [], threading.active_count(), Model.of(MODEL | {"errors": errors})
 
-    def jobs():
+    def tasks():
         while True:
             taken.append(1)
-            yield lambda: bh.regress(data=ENGEL, **MODEL)
+            yield Task(
+                lambda: bh.regress(data=ENGEL, errors=errors, **MODEL),
+                lambda fit, cost: fit,
+                model and Request(model, ENGEL, 0),
+            )
 
-    results = fit_each(jobs(), batch_size=batch_size)
+    results = fit_each(tasks())
     assert next(results)[1].converged
     results.close()
-    assert len(taken) <= 2 * max(os.cpu_count(), 6)
+    assert len(taken) <= (READ_TOGETHER if model else 1) * 2 * max(os.cpu_count(), 2)
     deadline = time.monotonic() + 60
     while threading.active_count() > threads + 1 and time.monotonic() < deadline:  # one is the progress bars'
         time.sleep(0.05)

@@ -17,7 +17,7 @@ import pytest
 import bhsplines as bh
 from bhsplines.batch import runner
 from bhsplines.batch.config import read_config
-from bhsplines.batch.engine import dataset_seed
+from bhsplines.batch.engine import Task, dataset_seed
 from bhsplines.batch.folder import Folder
 from bhsplines.batch.jobs import Job, Outcome
 from bhsplines.batch.ledger import Ledger
@@ -70,7 +70,7 @@ def test_the_smallest_config_gives_the_python_results_and_reports_a_bad_file(cap
     assert list(summary["dataset"]) == ["part", "part", "whole", "whole"]
     assert list(failures) == ["dataset", "error"] and list(failures["dataset"]) == ["bad"]
     assert list(datasets["status"]) == ["failed", "done", "done"]
-    fit = bh.regress("foodexp ~ income", engel, sigma="s(income)", seed=int(datasets.loc["whole", "seed"]))
+    fit = bh.regress_many("foodexp ~ income", {"whole": engel}, sigma="s(income)")["whole"]
     assert list(summary) == ["dataset", "coefficient", *fit.summary(), "reference"]
     pd.testing.assert_frame_equal(summary[2:].set_index("coefficient").iloc[:, 1:-1], fit.summary())
     record = json.loads(Path("out/run.json").read_text())
@@ -247,14 +247,13 @@ def test_ctrl_c_and_then_a_kill_lose_nothing(capsys):
 def test_ten_thousand_data_sets_are_never_in_memory_together(monkeypatch):
     alive, most = weakref.WeakValueDictionary(), []
 
-    def call(job):
+    def task(job, models):
         alive[job.name] = job.content
         most.append(len(alive))
-        return Outcome(
-            {"summary": [{"coefficient": "y", "mean": job.content["y"].iloc[0]}], "datasets": [{}]}
-        )
+        tables = {"summary": [{"coefficient": "y", "mean": job.content["y"].iloc[0]}], "datasets": [{}]}
+        return Task(lambda: job, lambda fit, cost: Outcome(tables))
 
-    monkeypatch.setattr(Job, "__call__", call)
+    monkeypatch.setattr(Job, "task", task)
     pd.DataFrame({"id": range(10_000), "y": np.arange(10_000) / 2}).to_csv("all.csv", index=False)
     Path("run.toml").write_text(SIGNALS.replace("in/*", "all") + 'group_by = "id"')
     assert main(RUN) == 0

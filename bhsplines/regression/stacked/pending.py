@@ -139,7 +139,8 @@ def _convergence(member: Member, problem: Problem, draw: Draw, kept: Kept, mixin
     sizes = {name: np.atleast_3d(draws).shape[2] for name, draws in joint.monitor(problem, draw).items()}
     found, plan = Convergence.of_columns(sizes, mixing[:3], member.model.settings.target_ess), member.plan
     if kept.log_weights is None:
-        stats = {"acceptance_rate": np.ones((plan.chains, plan.draws))}
+        shape = plan.chains, plan.draws, 1
+        stats = Stats.of(np.ones(shape), np.zeros(shape)).named()
         return dataclasses.replace(found, attempts=(Attempt(EXACT, 1.0, plan.draws),), stats=stats)
     return dataclasses.replace(
         found,
