@@ -106,11 +106,11 @@ def main():
         return fits, None if more.get("keep") else fits.summary()
 
     if arguments.host:
-        ours(frames[:16], **(compiled := {"batch_size": 16} if on_cpu else {}))
+        ours(frames[:32], **(compiled := {"batch_size": 32} if on_cpu else {}))
         before = peak_gigabytes()
         seconds = host_seconds(lambda: ours(frames, **compiled))[1]
         print(
-            f"Host: {1000 * seconds / count:.3f} ms a fit; peak {before:.1f} GB, then {peak_gigabytes():.1f} GB"
+            f"Host: {1000 * seconds / count:.3f} ms a fit; peak {before:.1f}, then {peak_gigabytes():.1f} GB"
         )
         return
     table = Table("Sampler", "Data sets", "Seconds", "Fits per second", "Reached ESS 1,000")

@@ -47,7 +47,7 @@ def test_each_coefficient_is_the_whole_tables_or_is_missing(fits):
         own = table.loc[store]
         assert list(own.index) == list(TRUTH.index) and list(own.dropna().index) == identified
         assert np.abs(own["mean"] - TRUTH).max() < 0.6  # another reference would be off by 10 or more
-        pd.testing.assert_frame_equal(own.drop(columns="reference"), fits[store].summary(), rtol=1e-4)
+        pd.testing.assert_frame_equal(own.drop(columns="reference"), fits[store].summary())
         assert ("cannot identify" in str(fits[store])) == (store != "all")
     assert table.loc["no b", "reference"].tolist() == ["g=a", "", "", "g=a"]
     assert fits.sigma_summary().loc["no reference", "mean"].isna().all()
@@ -86,11 +86,7 @@ def test_a_groupby_a_file_a_config_and_the_shell_agree(fits, tmp_path, capsys):
     bh.run_config(config, tmp_path / "run", formula="y ~ x + g", **QUICK)
     for folder in ("shell", "run"):
         written = pd.read_csv(tmp_path / folder / "summary.csv", index_col=[0, 1]).fillna({"reference": ""})
-        pd.testing.assert_frame_equal(
-            written.drop(columns="r_hat"), expected.drop(columns="r_hat"), rtol=1e-6
-        )
-        # Rounding decides which of the two middle draws is nearer their median.
-        np.testing.assert_allclose(written["r_hat"], expected["r_hat"], atol=1e-4)
+        pd.testing.assert_frame_equal(written, expected, rtol=1e-6)
 
 
 def test_separate_data_sets_name_their_own_references():

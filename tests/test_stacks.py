@@ -121,7 +121,10 @@ def test_a_stacked_fit_agrees_with_a_single_one(model):
     assert type(fit) is type(alone) and fit.converged and fit.design == alone.design
     assert sorted(fit.convergence.names) == sorted(alone.convergence.names)
     assert set(fit.convergence.stats) == set(alone.convergence.stats)
-    assert fit.loo().elpd == pytest.approx(alone.loo().elpd, abs=1.0)
+    if fit.left_out is not None:  # the pilot is the same code, and has no random numbers
+        assert fit.left_out.power == pytest.approx(alone.left_out.power, rel=0.01)
+        np.testing.assert_allclose(fit.left_out.leverage, alone.left_out.leverage, atol=0.01)
+        assert fit.draws.law.describe()[:12] == alone.draws.law.describe()[:12]
     for before, after in zip(tables, (fit.summary(0.9), fit.sigma_summary(0.9)), strict=True):
         pd.testing.assert_frame_equal(before, after, rtol=1e-4)
     for curve in fit.curves:  # each diagnosis stands under its own name

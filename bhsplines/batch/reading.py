@@ -21,7 +21,7 @@ from bhsplines.inputs.design import check_data
 from bhsplines.inputs.expressions import Evaluator
 from bhsplines.inputs.names import Rows, locate
 from bhsplines.inputs.table import Table
-from bhsplines.regression.stacked.members import MOST_ROWS, Member, Model
+from bhsplines.regression.stacked.members import MOST_ROWS, Member, Model, Source
 
 _NUMBERS = frozenset(map(np.dtype, ("float64", "float32", "int64", "int32", "int16", "int8", "uint8")))
 
@@ -141,7 +141,8 @@ def _members(
                 design if design is None or text in (None, design.sigma.text) else _design(requests, same)
             )
             if shared is not None:
-                yield from _with_design(shared, requests, same, table.take(np.isin(owner, same)), starts)
+                rows = table if len(same) == count else table.take(np.isin(owner, same))
+                yield from _with_design(shared, requests, same, rows, starts)
 
 
 def _present(values: Any, owner: np.ndarray, count: int) -> np.ndarray:
@@ -178,4 +179,4 @@ def _with_design(
         )
         with contextlib.suppress(InputError):
             check_data(design, arrays)
-            yield i, Member.of(requests[i].model, requests[i].seed, requests[i].learn, design, arrays)
+            yield i, Member.of(Source(requests[i].model, requests[i].seed, requests[i].learn), design, arrays)

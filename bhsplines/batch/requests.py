@@ -9,7 +9,7 @@ from bhsplines.batch.reading import Request
 from bhsplines.diffusion import stacked as drifts
 from bhsplines.diffusion.api import DriftRun, drift
 from bhsplines.regression.api import fit_arrays
-from bhsplines.regression.stacked.members import Member
+from bhsplines.regression.stacked.members import Member, Source
 from bhsplines.runtime.backend import Backend
 from bhsplines.samplers.settings import Sampling
 from bhsplines.series import stacked as series
@@ -26,7 +26,7 @@ def start_regression(request: Request, backend: Backend) -> Started:
     model, (design, arrays) = request.model, request.learn()
     settings = dataclasses.replace(model.settings, seed=request.seed)
     return Started(
-        Member.of(model, request.seed, lambda: (design, arrays), design, arrays),
+        Member.of(Source(model, request.seed, lambda: (design, arrays)), design, arrays),
         lambda: fit_arrays(design, arrays, model.options, settings, backend),
     )
 

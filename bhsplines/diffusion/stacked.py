@@ -1,6 +1,5 @@
 """A drift as a member of a stack. Bridges are not stacked: a series that needs them is fitted alone."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -9,9 +8,11 @@ from bhsplines.diffusion.api import DriftRun
 from bhsplines.diffusion.fit import DriftFit
 from bhsplines.diffusion.problem import DriftDraws
 from bhsplines.regression.caps import cap_notes
-from bhsplines.regression.stacked.members import MOST_ROWS, Member, Model
+from bhsplines.regression.stacked.members import MOST_ROWS, Member, Model, Source
 from bhsplines.regression.stacked.pending import sampled
 from bhsplines.series import stacked as series
+
+MOST_STEPS_ON_A_CPU = 2048  # a stack reads every step for each proposal, where a single fit compresses them
 
 
 def member_of(run: DriftRun) -> tuple[Any, Callable[[Any], DriftFit | None]]:
@@ -20,7 +21,9 @@ def member_of(run: DriftRun) -> tuple[Any, Callable[[Any], DriftFit | None]]:
 
     def finish(result: Any) -> DriftFit | None:
         if problem.known is None:
-            regression, _, draws, convergence, _ = sampled(result)
+            regression, _, draws, convergence, _ = sampled(
+                result, lambda terms: euler.renamed(problem, terms)
+            )
             found = euler.from_regression(problem, regression, draws, convergence)
         else:
             smooth, curve, convergence = result
@@ -28,13 +31,12 @@ def member_of(run: DriftRun) -> tuple[Any, Callable[[Any], DriftFit | None]]:
         bias = run.bias(found, 1)
         return None if bias is None else run.fit(found, 1, bias)
 
-    if (problem.known is None and len(problem.steps.start) > MOST_ROWS) or run.first_substeps > 1:
+    most = MOST_STEPS_ON_A_CPU if run.backend.device.platform == "cpu" else MOST_ROWS
+    if (problem.known is None and len(problem.steps.start) > most) or run.first_substeps > 1:
         return None, finish
     if problem.known is not None:
         return series.Member.of(*euler.known_term(problem), settings), finish
     design, arrays, options = euler.as_regression(problem)
     model = Model(design.formula, options, None, settings)
-    member = (
-        Member.of(model, settings.seed, lambda: (design, arrays), design, arrays) if model.can_stack else None
-    )
-    return member and dataclasses.replace(member, smooths=euler.renamed(problem, member.smooths)), finish
+    source = Source(model, settings.seed, lambda: (design, arrays))
+    return Member.of(source, design, arrays) if model.can_stack else None, finish

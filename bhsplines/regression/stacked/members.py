@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from bhsplines.samplers.stacks import MOST_VALUES, keys_of
 
 # Past these sizes a fit's time goes to its arrays, and a single fit's sparse ones are quicker.
 MOST_ROWS = 8192
+FIRST_TRIES = 2  # proposals for each draw: enough from an acceptance rate of about 0.7
 MOST_POINT_CODES = 16_384  # combinations of a cell and categories, up to which rows are merged into points
 
 
@@ -94,51 +95,42 @@ class Model:
         return self.options.learn(self.formula, data, self.read)
 
 
-@dataclass(frozen=True, slots=True)
-class Member:
+class Source(NamedTuple):
+    """All that is kept of a data set once it is fitted."""
+
     model: Model
     seed: int
-    learn: Callable[[], tuple[Design, Arrays]]  # for the whole fit; `arrays` may lack their frame
+    learn: Callable[[], tuple[Design, Arrays]]
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    source: Source
     design: Design
-    arrays: Arrays
+    arrays: Arrays  # which may lack their frame
     smooths: tuple[SmoothTerm, ...]
     plan: Plan
     point: np.ndarray | None
 
     @classmethod
-    def of(
-        cls,
-        model: Model,
-        seed: int,
-        learn: Callable[[], tuple[Design, Arrays]],
-        design: Design,
-        arrays: Arrays,
-    ) -> "Member | None":
+    def of(cls, source: Source, design: Design, arrays: Arrays) -> "Member | None":
         """None if the data set is better fitted alone."""
         assert arrays.y is not None
-        if len(arrays.y) > MOST_ROWS or len(design.mean.names) > MANY_SPARSE:
+        mean, options = design.mean, source.model.options
+        if len(arrays.y) > MOST_ROWS or len(mean.names) > MANY_SPARSE or not (mean.names or mean.smooths):
             return None
-        if not (design.mean.names or design.mean.smooths):
-            return None
-        options = model.options
         smooths = all_terms(design, arrays, options.prior, options.mean_prior, options.bounds)
-        return cls._with(model, seed, learn, design, arrays, sum(smooths, ()))
+        return cls.under(source, design, arrays, sum(smooths, ()), FIRST_TRIES)
 
     def again(self, smooths: tuple[SmoothTerm, ...], tries: int) -> "Member | None":
         """With other caps, or more proposals for each draw."""
-        return self._with(self.model, self.seed, self.learn, self.design, self.arrays, smooths, tries)
+        return self.under(self.source, self.design, self.arrays, smooths, tries)
 
     @classmethod
-    def _with(
-        cls,
-        model: Model,
-        seed: int,
-        learn: Callable[[], tuple[Design, Arrays]],
-        design: Design,
-        arrays: Arrays,
-        smooths: tuple[SmoothTerm, ...],
-        tries: int = 2,
+    def under(
+        cls, source: Source, design: Design, arrays: Arrays, smooths: tuple[SmoothTerm, ...], tries: int
     ) -> "Member | None":
+        model = source.model
         assert arrays.y is not None and arrays.sigma is not None
         if any(len(smooth.caps) > 1 for smooth in smooths):
             return None
@@ -160,11 +152,7 @@ class Member:
             settings.draw_range(1)[0],
             tries,
         )
-        return (
-            cls(model, seed, learn, design, arrays, smooths, plan, point)
-            if plan.values <= MOST_VALUES
-            else None
-        )
+        return cls(source, design, arrays, smooths, plan, point) if plan.values <= MOST_VALUES else None
 
 
 def stack_of(members: Sequence[Member], lanes: int = 0) -> Stack:
@@ -187,7 +175,7 @@ def stack_of(members: Sequence[Member], lanes: int = 0) -> Stack:
                 of_by[i, :n] = (1.0 if smooth.by is None else smooth.by) * (absolute_size(smooth) or 1.0)
         if point is not None:
             point[i, :n] = member.point  # type: ignore[assignment]
-    seeds = [member.seed for member in members]
+    seeds = [member.source.seed for member in members]
     key = keys_of(seeds + seeds[:1] * (shape[0] - count), plan.tries)
     for array in (y, weight, mean, sigma, *x, *by, point):
         if array is not None:

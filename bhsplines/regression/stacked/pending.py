@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,8 +17,8 @@ from bhsplines.regression.draws import LeftOut, RegressionDraws
 from bhsplines.regression.fit import RegressionFit
 from bhsplines.regression.problem import Problem
 from bhsplines.regression.robust.stages import with_the_law
-from bhsplines.regression.stacked.members import Member, stack_of
-from bhsplines.regression.stacked.plan import absolute_size
+from bhsplines.regression.stacked.members import Member, Source, stack_of
+from bhsplines.regression.stacked.plan import Plan, absolute_size
 from bhsplines.regression.stacked.stages import Detail, Outline, fit_stack
 from bhsplines.results.marginals import Marginals
 from bhsplines.runtime.stacks import lane
@@ -31,6 +32,15 @@ from bhsplines.samplers.stacks import Mixing, on_host
 from bhsplines.samplers.whitened import PROBES, Draw
 
 
+class _Lane(NamedTuple):
+    source: Source
+    plan: Plan
+    converged: bool
+    outline: Outline
+    detail: Detail | None
+    index: int  # type: ignore[assignment]
+
+
 class PendingFit(RegressionFit):
     """It becomes a plain `RegressionFit` when a field that it lacks is first read."""
 
@@ -38,7 +48,9 @@ class PendingFit(RegressionFit):
         self, member: Member, converged: bool, outline: Outline, detail: Detail | None, index: int
     ) -> None:
         """Without `detail`, the data set is run again for it, which gives the same draws."""
-        vars(self).update(design=member.design, _lane=(member, converged, outline, detail, index))
+        vars(self).update(
+            design=member.design, _lane=_Lane(member.source, member.plan, converged, outline, detail, index)
+        )
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("convergence", "notes", "data", "draws"):
@@ -54,41 +66,51 @@ class PendingFit(RegressionFit):
 
     @property
     def converged(self) -> bool:
-        return own[1] if (own := vars(self).get("_lane")) else self.convergence.converged
+        return own.converged if (own := vars(self).get("_lane")) else self.convergence.converged
 
     def marginals(self, of_sigma: bool = False) -> Marginals:
         if (own := vars(self).get("_lane")) is None:
             return RegressionFit.marginals(self, of_sigma)
-        ordered, fixed = own[2].gamma if of_sigma else own[2].beta
-        return Marginals(ordered[own[4]], fixed[own[4]])
+        ordered, fixed = own.outline.gamma if of_sigma else own.outline.beta
+        return Marginals(ordered[own.index], fixed[own.index])
 
 
-def sampled(fit: PendingFit) -> tuple[Problem, Arrays, RegressionDraws, Convergence, LeftOut | None]:
-    """The arguments of `whole_fit`."""
-    return _sampled(*vars(fit)["_lane"])
+def sampled(
+    fit: PendingFit, rename: Callable[[tuple], tuple]
+) -> tuple[Problem, Arrays, RegressionDraws, Convergence, LeftOut | None]:
+    """The arguments of `whole_fit`, for the terms that `rename` makes of the formula's."""
+    return _sampled(vars(fit)["_lane"], rename)
 
 
 def _complete(fit: PendingFit) -> RegressionFit:
     if (own := vars(fit).get("_lane")) is not None:
         with one_blas_thread(), quietly():
-            vars(fit).update(vars(whole_fit(*_sampled(*own))))
+            vars(fit).update(vars(whole_fit(*_sampled(own, tuple))))
         object.__setattr__(fit, "__class__", RegressionFit)
         vars(fit).pop("_lane", None)
     return fit
 
 
-def _sampled(member: Member, _: bool, outline: Outline, detail: Detail | None, index: int) -> tuple:
+def _sampled(own: _Lane, rename: Callable[[tuple], tuple]) -> tuple:
+    (source, plan, _, outline, detail, index), layouts = own, own.plan.layouts
+    design, arrays = source.learn()
+    problem, target = Problem.build(design, arrays, source.model.options), source.model.settings.target_ess
+    smooths = tuple(
+        dataclasses.replace(smooth, caps=(term.cap,))
+        for smooth, term in zip(problem.smooths, plan.terms, strict=True)
+    )
     if detail is None:
+        member = Member.under(source, design, arrays, smooths, plan.tries)
+        assert member is not None
         (outline, detail), index = on_host(fit_stack, stack_of([member])), 0
     mixing, (of_mean, of_sigma, averages, by_row) = lane((outline.mixing, detail), index)
-    (design, arrays), layouts = member.learn(), member.plan.layouts
-    problem = dataclasses.replace(Problem.build(design, arrays, member.model.options), smooths=member.smooths)
+    problem = dataclasses.replace(problem, smooths=rename(smooths))
     mean, sigma, n = problem.mean_alone(), problem.sigma_alone(), len(arrays.frame)
     mean_draw = _draw(mean, layouts[0], of_mean, averages)
     sigma_draw = _draw(sigma, layouts[1], of_sigma, [None] * len(sigma.smooths))
     blocks = {
-        "sigma": _convergence(member, sigma, sigma_draw, of_sigma, mixing[1]),
-        "mean": _convergence(member, mean, mean_draw, of_mean, mixing[0]),
+        "sigma": _convergence(plan, target, sigma, sigma_draw, of_sigma, mixing[1]),
+        "mean": _convergence(plan, target, mean, mean_draw, of_mean, mixing[0]),
     }
     convergence = Convergence.of_blocks(blocks)
     if by_row is None:
@@ -105,7 +127,7 @@ def _sampled(member: Member, _: bool, outline: Outline, detail: Detail | None, i
         )
     by_row = jax.tree.map(lambda a: a[:n].copy(), by_row)
     draws, left_out = with_the_law(
-        mean, mean_draw, sigma, sigma_draw, by_row, np.random.SeedSequence(member.seed)
+        mean, mean_draw, sigma, sigma_draw, by_row, np.random.SeedSequence(source.seed)
     )
     return problem, arrays, draws, convergence, left_out
 
@@ -135,9 +157,11 @@ def _lowering(space: Space, levels: tuple[int, ...]) -> np.ndarray:
     return np.linalg.pinv(lift[:, lift.any(0)]).T
 
 
-def _convergence(member: Member, problem: Problem, draw: Draw, kept: Kept, mixing: Mixing) -> Convergence:
+def _convergence(
+    plan: Plan, target: float, problem: Problem, draw: Draw, kept: Kept, mixing: Mixing
+) -> Convergence:
     sizes = {name: np.atleast_3d(draws).shape[2] for name, draws in joint.monitor(problem, draw).items()}
-    found, plan = Convergence.of_columns(sizes, mixing[:3], member.model.settings.target_ess), member.plan
+    found = Convergence.of_columns(sizes, mixing[:3], target)
     if kept.log_weights is None:
         shape = plan.chains, plan.draws, 1
         stats = Stats.of(np.ones(shape), np.zeros(shape)).named()

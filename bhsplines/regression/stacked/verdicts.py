@@ -20,7 +20,7 @@ def verdicts(
     """For each member, its fit; or itself under another plan; or None if it is to be fitted alone."""
     plan = members[0].plan
     spaces = [space for layout in plan.layouts for space in layout.spaces]
-    targets = [member.model.settings.target_ess for member in members]
+    targets = [member.source.model.settings.target_ess for member in members]
     converged = np.logical_and(*(mixing.has_mixed(targets) for mixing in outline.mixing))
     acceptance = np.min([mixing.acceptance for mixing in outline.mixing if mixing.acceptance is not None], 0)
     is_unusual = outline.is_unusual | ~np.isfinite(sum(mixing.ess.sum(1) for mixing in outline.mixing))
@@ -49,7 +49,9 @@ def verdicts(
             yield None
         elif may_grow[i] and (smooths := grown(member, i)):
             yield member.again(smooths, plan.tries)
-        elif converged[i] or (member.model.settings.draws and tries_for(acceptance[i] ** 1.5) <= plan.tries):
+        elif converged[i] or (
+            member.source.model.settings.draws and tries_for(acceptance[i] ** 1.5) <= plan.tries
+        ):
             yield PendingFit(member, bool(converged[i]), outline, detail, i)
         else:
             tries = 2 ** (max(tries_for(acceptance[i] ** 1.5), 2 * plan.tries) - 1).bit_length()
