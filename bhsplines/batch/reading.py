@@ -23,6 +23,7 @@ from bhsplines.inputs.names import Rows, locate
 from bhsplines.inputs.table import Table
 from bhsplines.regression.stacked.members import MOST_ROWS, Member, Model, Source
 
+WIDE = 4  # times the columns in use; a narrower frame is sooner copied whole than column by column
 _NUMBERS = frozenset(map(np.dtype, ("float64", "float32", "int64", "int32", "int16", "int8", "uint8")))
 
 
@@ -34,9 +35,9 @@ class InTable(NamedTuple):
 
 
 class _Numbers(NamedTuple):
-    """A copy of a data set's columns, which are all plain numbers."""
+    """A copy of a data set's `Model.numeric_columns`."""
 
-    columns: dict[str, np.ndarray]
+    columns: Sequence[np.ndarray]
     labels: pd.Index | None
 
 
@@ -52,7 +53,11 @@ class Request(NamedTuple):
         if isinstance(data, InTable):
             data = data.groups.data(data.key)
         elif isinstance(data, _Numbers):
-            data = pd.DataFrame(data.columns, data.labels, copy=False)
+            data = pd.DataFrame(
+                dict(zip(self.model.numeric_columns or (), data.columns, strict=True)),
+                data.labels,
+                copy=False,
+            )
         return self.model.learn(data)
 
 
@@ -64,23 +69,27 @@ def prepared(request: Request) -> Request | None:
     is_frame = type(data) is pd.DataFrame and len(data) <= MOST_ROWS
     if not (is_frame or type(data) is dict) or (names := model.numeric_columns) is None:
         return None
-    # A name that differs only in case or spaces would stand in for one, or clash with it.
-    if not _names_are_plain(tuple(data.columns.tolist() if is_frame else data), names):
+    header = tuple(data.columns.tolist() if is_frame else data)
+    if (positions := _positions(header, names)) is None:
         return None
-    columns = {name: data[name].values if is_frame else data[name] for name in names}
-    if not all(type(a) is np.ndarray and a.ndim == 1 and a.dtype in _NUMBERS for a in columns.values()):
+    if is_frame and len(header) <= WIDE * len(names) and set(data.dtypes.values) == {np.dtype(float)}:
+        return request._replace(data=_Numbers(data.to_numpy().T[positions], data.index))  # with no Series
+    columns = [data[name].values if is_frame else data[name] for name in names]
+    if not all(type(a) is np.ndarray and a.ndim == 1 and a.dtype in _NUMBERS for a in columns):
         return None
-    if len(sizes := set(map(len, columns.values()))) > 1 or max(sizes) > MOST_ROWS:
+    if len(sizes := set(map(len, columns))) > 1 or max(sizes) > MOST_ROWS:
         return None
-    own = {name: column.copy() for name, column in columns.items()}
-    return request._replace(data=_Numbers(own, data.index if is_frame else None))
+    return request._replace(data=_Numbers([a.copy() for a in columns], data.index if is_frame else None))
 
 
 @functools.lru_cache(maxsize=64)
-def _names_are_plain(header: tuple, names: tuple[str, ...]) -> bool:
+def _positions(header: tuple, names: tuple[str, ...]) -> np.ndarray | None:
+    """Of the named columns, unless one is missing, repeated, or spelt with other case or spaces."""
     with contextlib.suppress(InputError):
-        return all(header[i] == name for name, i in locate(names, list(header), "the data").items())
-    return False
+        found = locate(names, list(header), "the data")
+        if all(header[found[name]] == name for name in names):
+            return np.array([found[name] for name in names])
+    return None
 
 
 def together(requests: Sequence[Request]) -> list[Member | None]:
@@ -102,7 +111,10 @@ def _long_table(requests: Sequence[Request]) -> tuple[Table, np.ndarray]:
         rows = [first.groups.rows[request.data.key] for request in requests]
         table, sizes = first.groups.table.take(np.concatenate(rows)), list(map(len, rows))
     else:
-        parts = {name: [request.data.columns[name] for request in requests] for name in first.columns}
+        parts = {
+            name: [request.data.columns[i] for request in requests]
+            for i, name in enumerate(requests[0].model.numeric_columns or ())
+        }
         sizes = list(map(len, next(iter(parts.values()))))
         columns, labels = (
             {name: np.concatenate(own, dtype=float) for name, own in parts.items()},
