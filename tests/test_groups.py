@@ -135,3 +135,10 @@ def test_local_workers_never_share_a_gpu(monkeypatch, tmp_path):
             workers=2,
             simulation={"truths": ["sine"], "sizes": [9], "replicates": 1},
         )
+
+
+def test_the_shell_refuses_groups_that_would_share_a_name(tmp_path, capsys):
+    table = long_table()[:90].assign(a=np.repeat(["p/q", "p"], 45), b=np.repeat(["r", "q/r"], 45))
+    table.to_csv(file := tmp_path / "long.csv", index=False)
+    assert main(["regress", str(file), "y ~ x", "--by", "a", "--by", "b"]) == 2
+    assert "Two groups have one name" in capsys.readouterr().err

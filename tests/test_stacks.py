@@ -145,12 +145,20 @@ def test_compiled_stacks_give_numpys_draws(model):
         np.testing.assert_allclose(a.posterior.beta, b.posterior.beta, rtol=1e-6)
 
 
-def test_draws_do_not_depend_on_the_rest_of_the_batch():
-    own, others = awkward(3), {i: awkward(i, 230 + 3 * i) for i in range(6)}
-    others["bad"], others["collinear"] = own.assign(count=np.nan), own.assign(x=1.0)
-    alone, among = (bh.regress_many("count ~ x", {"own": own} | rest) for rest in ({}, others))
-    assert set(among.failures) == {"bad", "collinear"} and "constant" in str(among["collinear"])
-    np.testing.assert_allclose(alone["own"].sigma(own[:5]), among["own"].sigma(own[:5]), rtol=1e-9)
+@pytest.mark.parametrize("model", MODELS)
+def test_draws_do_not_depend_on_the_rest_of_the_batch_by_one_bit(model, monkeypatch):
+    """A resumed run promises the very files of an unbroken one."""
+    monkeypatch.setattr(stacking, "cores", lambda: 1)  # so that they share one stack
+    (formula, options), own = MODELS[model], awkward(3)
+    others = {
+        i: own.assign(y=own.y.round(i) + own.x * (i > 0), count=own["count"] + i * own.x) for i in range(3)
+    }
+    others["bad"] = own.assign(y=np.nan, count=np.nan, event=np.nan)
+    alone, among = (bh.regress_many(formula, rest | {"own": own}, **options) for rest in ({}, others))
+    assert set(among.failures) == {"bad"}
+    pd.testing.assert_frame_equal(alone["own"].summary(), among["own"].summary(), check_exact=True)
+    np.testing.assert_array_equal(alone["own"].sigma(own[:5]), among["own"].sigma(own[:5]))
+    assert alone["own"].diagnostics().equals(among["own"].diagnostics())
 
 
 def test_a_summary_builds_no_fit_and_draws_that_were_let_go_come_back(monkeypatch, tmp_path):

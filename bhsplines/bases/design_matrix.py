@@ -53,6 +53,8 @@ class BlockDiagonal:
 
     def after(self, values: Array) -> Array:
         """`values` (..., row) times the matrix."""
+        if values.ndim == 2:  # a row for each lane
+            return self.after(values[:, None])[:, 0]
         pairs = zip(self.blocks, self.T.columns, strict=True)
         return namespace(values).concatenate(
             [values[..., own] if isinstance(b, int) else values[..., own] @ b for b, own in pairs], axis=-1

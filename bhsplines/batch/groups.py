@@ -1,6 +1,6 @@
 """The groups of one long table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,7 +70,14 @@ class Groups(NamedTuple):
         return part if self.categories is None else Group(part, self.categories)
 
 
-def name_of(key: Any) -> str:
+def names_of(keys: Collection[Any]) -> dict[str, Any]:
+    """Each group's key, by its name."""
+    if len(names := {_name_of(key): key for key in keys}) < len(keys):
+        raise InputError("Two groups have one name, since '/' joins their columns. Make one column of names.")
+    return names
+
+
+def _name_of(key: Any) -> str:
     """A group's key as text."""
     return "/".join(map(str, key)) if isinstance(key, tuple) else str(key)
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from bhsplines.batch.config import Config
-from bhsplines.batch.groups import Groups, name_of
+from bhsplines.batch.groups import Groups, names_of
 from bhsplines.errors import InputError
 from bhsplines.inputs.names import listing
 
@@ -78,8 +78,7 @@ def _matches(config: Config, results: set[Path]) -> list[str]:
 
 def _groups(config: Config, path: Path) -> Source:
     groups = Groups.by(config.group_by, path, config.model, config.arguments)
-    if len(keys := {name_of(key): key for key in groups.rows}) < len(groups.rows):
-        raise InputError("Two groups have one name, since '/' joins their columns. Make one column of names.")
+    keys = names_of(groups.rows)
     hashes = pd.util.hash_pandas_object(groups.frame, index=False).to_numpy()
     shared = repr(groups.categories).encode() if groups.categories else b""  # they name the coefficients
     return Source(

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 import bhsplines as bh
-from bhsplines.batch.groups import name_of
+from bhsplines.batch.groups import names_of
 from bhsplines.batch.jobs import about
 from bhsplines.batch.results import coefficients, stacked
 from bhsplines.cli.saving import Results
@@ -22,8 +22,9 @@ def fit_groups(formula: str, file: Path, by: list[str], options: dict[str, Any],
         return coefficients(fit, 0.95), coefficients(fit, 0.95, of_sigma=True), about(fit)
 
     fits: Any = bh.regress_many(formula, file, by=by, keep=keep, **options)
-    failures = {name_of(key): str(error) for key, error in fits.failures.items()}
-    kept = {name_of(key): found for key, found in fits.items() if not isinstance(found, bh.FailedFit)}
+    named = {name: fits[key] for name, key in names_of(fits).items()}
+    failures = {name: str(found.error) for name, found in named.items() if isinstance(found, bh.FailedFit)}
+    kept = {name: found for name, found in named.items() if name not in failures}
     summary, of_sigma = (stacked((name, found[i]) for name, found in kept.items()) for i in range(2))
     most = MOST_ROWS if results.wanted else None
     print(printable(summary.to_string(float_format="{:.5g}".format, max_rows=most)))

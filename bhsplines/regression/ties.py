@@ -42,8 +42,8 @@ class Ties:
 
     @property
     def has_heap(self) -> bool:
-        """Whether any data set may have one."""
-        return possibly(self.counts.max() >= HEAP_ROWS)
+        """A stack is taken to have one, so that a lane's rounding does not depend on the others."""
+        return self.counts.ndim > 1 or bool(self.counts.max() >= HEAP_ROWS)
 
     @property
     def floor(self) -> Array:

@@ -1,7 +1,7 @@
 """Helpers for code that serves one data set or a stack of them, in NumPy or traced by JAX.
 
 A stack's arrays have one more leading axis, with a *lane* for each data set. No lane's result depends on
-another's.
+another's, even in its rounding. So a product never takes the lanes as the rows of one matrix: see `vecmat`.
 """
 
 import functools

@@ -91,7 +91,7 @@ def learn_scales(
             explained = -2 * rows * log_size
         prior = layout.spaces[i].term.scale.log_scale_logpdf(centre + SCAN + log_size)  # type: ignore[union-attr]
         law = normalised((explained - occam) / 2 + prior, -1)
-        learnt.append(centre + law @ SCAN)
+        learnt.append(centre + xp.vecdot(law, SCAN))
         if own.stop < mean.shape[-1]:
             # Only this term's marginal law has changed; the rest follow by their regression on it.
             slopes = covariance[..., :size] @ (vectors / variance[..., None, :])

@@ -201,7 +201,7 @@ def _spectrum(space: Space, quadratic: Quadratic, with_directions: bool) -> tupl
             (values - vecmat(extra, vectors**2))[..., ::-1],
             signed(vectors).mT[..., ::-1, :].copy(),
         )
-        found = [xp.maximum(values, 0), matvec(vectors, (score @ flat.T).reshape(values.shape))]
+        found = [xp.maximum(values, 0), matvec(vectors, matvec(flat, score).reshape(values.shape))]
         parts.append([*found, *([vectors @ flat.reshape(matrices.mT.shape)] if with_directions else [])])
     return tuple(_in_place(arrays, sizes, width) for arrays in zip(*parts, strict=True))
 
