@@ -66,6 +66,25 @@ def test_worker_processes_give_the_same_fits_and_a_killed_one_loses_none(fits, m
             np.testing.assert_allclose(first_draws(one), first_draws(other), rtol=1e-9)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="orphans are noticed by their new parent")
+def test_workers_end_when_their_parent_is_killed():
+    script = """
+        import os, signal, time
+        from bhsplines.batch import processes
+        processes.cores = lambda: 2
+        (workers := processes.Workers()).start()
+        workers._ready.result()
+        workers._executor.submit(time.sleep, 600)
+        time.sleep(0.5)
+        os.kill(os.getpid(), signal.SIGKILL)
+    """
+    # This returns once every process that holds the pipes has ended.
+    ended = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(script)], capture_output=True, timeout=120, check=False
+    )
+    assert ended.returncode == -9
+
+
 def test_a_slow_data_set_holds_up_no_other(monkeypatch):
     monkeypatch.setattr("bhsplines.batch.engine.cores", lambda: 2)
     others_are_done = threading.Event()

@@ -264,3 +264,28 @@ def test_compiled_series_give_numpys_draws_and_a_cap_grows_in_both():
     assert [fit.curve.caps[0] for fit in host] == [9, 256, 128]
     for a, b in zip(host, compiled, strict=True):
         np.testing.assert_allclose(a.curve.coefficients, b.curve.coefficients, atol=1e-7)
+
+
+@pytest.mark.parametrize("errors", ["robust", "normal"])
+def test_degenerate_data_sets_fail_alone_with_a_single_fits_message(errors):
+    good = awkward()[["x", "y"]]
+    bad = [good[:0], good[:2], good.assign(y=good.y * 1e-200), good.assign(y=2 * good.x), good.assign(x=1.0)]
+    fits = bh.regress_many("y ~ x", [good, *bad, good], errors=errors)
+    assert isinstance(fits[0], PendingFit) and isinstance(fits[-1], PendingFit)
+    for data, failed in zip(bad, fits[1:], strict=False):
+        with pytest.raises(bh.InputError) as caught:
+            bh.regress("y ~ x", data, errors=errors)
+        assert str(failed.error) == str(caught.value)
+
+
+def test_a_smooth_mean_is_centred_on_all_its_rows():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(size=4000)
+    data = pd.DataFrame({"x": x, "y": 5 * np.sqrt(x) + x + 0.02 * rng.standard_normal(4000)})
+    options = {"sigma": "1"}
+    for fit in (
+        bh.regress("y ~ s(x, max_level=32)", data, **options),
+        bh.regress_many("y ~ s(x, max_level=32)", [data], **options)[0],
+    ):
+        intercept = fit.posterior.beta.values[..., 0]
+        assert np.abs(intercept - fit.mean().mean(2)).max() < 0.1 * intercept.std()

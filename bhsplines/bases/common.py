@@ -18,6 +18,7 @@ from bhsplines.bases.splines import SplineBasis, bspline_basis, de_boor
 from bhsplines.runtime.arrays import Array, namespace, row
 
 LOW_ORDER_CELLS = 1500  # a spline below the cubic has kinks or steps, which only its own knots reproduce
+POINTS_AT_ONCE = 65_536
 Levels = tuple[int, ...]
 
 
@@ -74,6 +75,21 @@ class CommonBasis:
         dense = np.zeros((*x.shape, self.size))
         np.put_along_axis(dense, first[..., None] + np.arange(order), np.stack(values, -1), -1)
         return dense
+
+    def averages(self, x: np.ndarray, axis_levels: np.ndarray) -> np.ndarray:
+        """Of each level's own padded splines over `x` (d, points), in one pass: (level, *shape)."""
+        parts = (
+            self.design(x[:, start : start + POINTS_AT_ONCE])
+            for start in range(0, x.shape[1], POINTS_AT_ONCE)
+        )
+        sums = sum(np.bincount(part.columns.ravel(), part.values.ravel(), self.size) for part in parts)
+        averages = np.zeros((len(axis_levels), *self.basis.shape))
+        for own, levels in zip(averages, map(tuple, axis_levels.tolist()), strict=True):
+            shape = [matrix.shape[1] for matrix in self._lifts(levels)]
+            own[*map(slice, shape)] = self.lower(levels, np.reshape(sums, (-1, 1)) / x.shape[1]).reshape(
+                shape
+            )
+        return averages
 
     def design_by_cells(self, x: np.ndarray, cell: np.ndarray) -> tuple[Entries, np.ndarray]:
         """`design` with each point at the average of its `cell`: indicators of the cells, and their rows."""

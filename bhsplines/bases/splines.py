@@ -220,15 +220,6 @@ class SplineBasis:
     def design(self, features: Array, levels: Array) -> Array:
         return tensor_basis(features.T, levels, order=self.order, clamped=self.clamped, shape=self.shape).T
 
-    def averages(self, x: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        """Each function's average over `x` (points, d), at each row of `levels`: (levels, function)."""
-        if len(self.shape) > 1:
-            return np.array([self.design(x.T, row).mean(1) for row in levels])
-        first, values = local_basis(x.T, levels, self.order, self.clamped)
-        size, first = len(levels) * self.shape[0], first + self.shape[0] * np.arange(len(levels))[:, None]
-        sums = sum(np.bincount(first.ravel() + i, value.ravel(), size) for i, value in enumerate(values))
-        return np.reshape(sums, (len(levels), -1)) / len(x)
-
     def evaluate(self, coefficients: Array, features: Array, levels: Array) -> Array:
         grid = coefficients.reshape(self.shape)
         return tensor_spline(grid, features.T, levels, order=self.order, clamped=self.clamped)

@@ -1,5 +1,6 @@
 """Run many fits on one host: in stacks where they can be stacked, and otherwise one on each core."""
 
+import contextlib
 import hashlib
 import threading
 import time
@@ -137,7 +138,9 @@ class _Run:
 
     def _read(self) -> None:
         unread, self._unread = self._unread, []
-        with one_blas_thread(), quietly():
+        members: list = [None] * len(unread)
+        # Whatever goes wrong, each data set is then read by itself, and the one at fault fails alone.
+        with one_blas_thread(), quietly(), contextlib.suppress(Exception):
             members = reading.together([task.request for _, task in unread])  # type: ignore[misc]
         for (position, task), member in zip(unread, members, strict=True):
             if member is None:

@@ -5,6 +5,9 @@ speed of one, and more gain nothing. Loky's workers need no `if __name__ == "__m
 """
 
 import multiprocessing
+import os
+import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future
 from typing import Any
@@ -34,8 +37,10 @@ class Workers:
             import loky
 
             count = min(cores(), MOST_WORKERS)
-            self._executor = loky.get_reusable_executor(count, timeout=IDLE_SECONDS, env=_ENVIRONMENT)
-            self._ready = [self._executor.submit(_prepare) for _ in range(count)][-1]
+            self._executor = loky.get_reusable_executor(
+                count, timeout=IDLE_SECONDS, initializer=_end_with, initargs=(os.getpid(),), env=_ENVIRONMENT
+            )
+            self._ready = self._executor.submit(os.getpid)
 
     def run(self, program: Callable, stack: Any, with_detail: bool) -> tuple[Any, Any]:
         if (executor := self._executor) is not None and self._ready is not None and self._ready.done():
@@ -46,8 +51,16 @@ class Workers:
         return _run(program, stack, with_detail)
 
 
-def _prepare() -> None:
-    """Receiving this makes a worker import the package."""
+def _end_with(parent: int) -> None:
+    """A killed parent cannot stop its workers, and one that is sending it a result would wait for ever."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1.0)
+        os._exit(1)
+
+    if os.name == "posix":  # where an orphan gets another parent
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def _run(program: Callable, stack: Any, with_detail: bool) -> tuple[Any, Any]:

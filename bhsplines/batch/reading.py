@@ -17,7 +17,7 @@ from bhsplines.batch.groups import Groups
 from bhsplines.errors import InputError
 from bhsplines.inputs import Arrays, Design
 from bhsplines.inputs.default_sigma import default_sigma
-from bhsplines.inputs.design import check_data
+from bhsplines.inputs.design import FEWEST_ROWS, check_data
 from bhsplines.inputs.expressions import Evaluator
 from bhsplines.inputs.names import Rows, locate
 from bhsplines.inputs.table import Table
@@ -132,6 +132,7 @@ def _members(
     for column in table.columns.values():
         is_whole[owner[~np.isfinite(column) if column.dtype.kind == "f" else pd.isna(column)]] = False
     starts = np.searchsorted(owner, np.arange(count + 1)).tolist()
+    is_whole &= np.diff(starts) >= FEWEST_ROWS
     evaluate, alike = Evaluator(table, {}, learning=False), defaultdict(list)
     try:
         present = [_present(codes, owner, count) for codes in model.category_values(evaluate)]

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from bhsplines.batch.processes import Workers
 from bhsplines.regression.fit import RegressionFit
@@ -90,10 +89,11 @@ class Stacker:
                 self._free.put(backend)
             return list(verdicts(members, *found)), backend.device.device_kind
         try:
-            found = self._workers.run(fit_stack, stack_of(members), with_detail)
-        except np.linalg.LinAlgError:  # NumPy does not say which lane's matrix it refused
+            return list(
+                verdicts(members, *self._workers.run(fit_stack, stack_of(members), with_detail))
+            ), device
+        except Exception:  # NumPy does not say which lane it refused. Alone, that one gets its own message
             return [self.run([one], False)[0][0] for one in members] if members[1:] else [None], device
-        return list(verdicts(members, *found)), device
 
     def note_use(self, results: list[Any]) -> None:
         """Fits that are made whole as they come need their draws, whatever room is left."""

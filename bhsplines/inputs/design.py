@@ -22,6 +22,7 @@ from bhsplines.inputs.table import Table, load
 from bhsplines.inputs.transforms import State
 
 PARTS = ("y", "weights", "mean", "sigma")
+FEWEST_ROWS = 3
 
 
 class Arrays(NamedTuple):
@@ -68,7 +69,12 @@ def check_data(design: "Design", arrays: Arrays) -> None:
     """Refuse rows that are too few for the design, or a response or a smooth's covariate that is constant."""
     assert arrays.y is not None and arrays.mean is not None and arrays.sigma is not None
     size = sum(len(side.names) + len(side.smooths) for side in (design.mean, design.sigma))
-    _check_rows(len(arrays.y), arrays.dropped, max(size + 1, 3), f" for {size} coefficients and smooth terms")
+    _check_rows(
+        len(arrays.y),
+        arrays.dropped,
+        max(size + 1, FEWEST_ROWS),
+        f" for {size} coefficients and smooth terms",
+    )
     if arrays.y.min() == arrays.y.max():
         raise InputError(f"The response {design.response!r} is constant: it is {arrays.y[0]:g} in every row.")
     for side, data in ((design.mean, arrays.mean), (design.sigma, arrays.sigma)):
@@ -174,7 +180,7 @@ class Design:
         whole = load(data, column_roles(response, weights, sides), read)
         table = whole.complete(missing, ' Fill those cells, or drop their rows with missing="drop".')
         dropped = len(whole.labels) - len(table.labels)
-        _check_rows(len(table.labels), dropped, 3)
+        _check_rows(len(table.labels), dropped, FEWEST_ROWS)
         evaluate = Evaluator(table, {}, learning=True, categories=categories)
         mean = Side.learn(mean_terms, evaluate)
         spread = Side.learn(

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from bhsplines import checks
+from bhsplines.bases.common import POINTS_AT_ONCE
 from bhsplines.bases.series import KINDS, SeriesBasis
 from bhsplines.errors import InputError
 from bhsplines.priors.laws import InverseGamma
@@ -32,7 +33,10 @@ class SeriesTerm(Term):
 
     def centred_on(self, x: np.ndarray) -> Self:
         """The same term less its average over `x` (points, 1), which leaves the constant to an intercept."""
-        return dataclasses.replace(self, centre=self.weights * self.basis.features(x).mean(1))
+        sums = sum(
+            self.basis.features(part).sum(1) for part in np.array_split(x, 1 + len(x) // POINTS_AT_ONCE)
+        )
+        return dataclasses.replace(self, centre=self.weights * sums / len(x))
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bhsplines.bases import Basis
+from bhsplines.bases.common import CommonBasis
 from bhsplines.priors.laws import ScaleLaw, standard_normal_logpdf
 from bhsplines.runtime.arrays import Array, namespace, pytree, row, static
 
@@ -83,7 +84,7 @@ class Term:
 
     def centred_on(self, x: np.ndarray) -> Self:
         """The same term shifted to average zero over the points `x` (points, d). Needs splines."""
-        averages = self.basis.averages(x, self.axis_levels)  # type: ignore[attr-defined]
+        averages = CommonBasis.of(self.basis, self.axis_levels).averages(x.T, self.axis_levels)
         centre = [
             along_each_axis(
                 [table[level].T for table in self.modes], average.reshape(self.basis.shape)

@@ -20,7 +20,6 @@ from bhsplines.priors.levels import MAX_LEVEL
 from bhsplines.results.curve import Curve
 
 MAX_TABLE = 50_000_000  # levels x parameters^2 of one term: 400 MB of frames
-CENTRING_ROWS = 1024
 SIGMA_PRIOR = AdaptiveSpline()
 MEAN_PRIOR = AdaptiveSpline(scale=HalfCauchy(1.0), decay=2.0, shapes=False)
 
@@ -53,10 +52,7 @@ class SmoothTerm:
         if not self.centred:
             return term
         x = self.x if self.by is None else self.x[:, self.by != 0]
-        spaced = (
-            (np.arange(min(x.shape[1], CENTRING_ROWS)) + 0.5) * max(x.shape[1] / CENTRING_ROWS, 1)
-        ).astype(int)
-        return term.centred_on(x[:, np.lexsort(x)[spaced]].T)
+        return term.centred_on(x.T)
 
     def curve(self, term: Term, level: np.ndarray, log_scale: np.ndarray, coefficients: np.ndarray) -> Curve:
         scale = None if term.scale is None else np.exp(log_scale)

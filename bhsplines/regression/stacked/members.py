@@ -120,7 +120,8 @@ class Member:
         if len(arrays.y) > MOST_ROWS or len(mean.names) > MANY_SPARSE or not (mean.names or mean.smooths):
             return None
         smooths = all_terms(design, arrays, options.prior, options.mean_prior, options.bounds)
-        return cls.under(source, design, arrays, sum(smooths, ()), FIRST_TRIES)
+        is_one_large_block = options.assumed_errors == "normal" and sum(map(len, smooths)) > 2
+        return cls.under(source, design, arrays, sum(smooths, ()), FIRST_TRIES * (1 + is_one_large_block))
 
     def again(self, smooths: tuple[SmoothTerm, ...], tries: int) -> "Member | None":
         """With other caps, or more proposals for each draw."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bhsplines.regression.one_block import places_of
+from bhsplines.regression.one_block import MOST_CORRELATED, places_of
 from bhsplines.regression.pilot import rounds
 from bhsplines.regression.pilot.rounds import MeanFit, Pilot, SigmaFit
 from bhsplines.regression.pilot.squares import Squares
@@ -16,10 +16,12 @@ from bhsplines.regression.robust.stages import ByRow, weigh_rows
 from bhsplines.regression.stacked.blocks import StackedBlocks
 from bhsplines.runtime.arrays import Array, namespace
 from bhsplines.runtime.stacks import matvec, until
-from bhsplines.samplers.blocks.columns import Layout, Quadratic
+from bhsplines.samplers.blocks import ridge
+from bhsplines.samplers.blocks.columns import Columns, Layout, Quadratic
 from bhsplines.samplers.blocks.stacked import Chains, Kept, StackedProposal
 from bhsplines.samplers.blocks.tables import Table
 from bhsplines.samplers.diagnostics import CACHED_VALUES
+from bhsplines.samplers.linalg import symmetric_eigh
 
 NORMAL_ROUNDS = 2  # from the robust pilot to the normal model's, which is near it
 SPARSE_SHARE = 0.2  # of a design's entries; with fewer that are not zero, a sparse product is the quicker
@@ -56,7 +58,7 @@ def robustly(blocks: StackedBlocks, pilot: Pilot, of_mean: Chains, of_sigma: Cha
 
 
 def jointly(blocks: StackedBlocks, pilot: Pilot, chains: Chains) -> Sampled:
-    """Under normal errors. The proposal takes the mean and sigma as independent, as they are on average."""
+    """Under normal errors."""
     xp, y, weight, (mean, sigma) = (
         namespace(blocks.y),
         blocks.y,
@@ -83,11 +85,9 @@ def jointly(blocks: StackedBlocks, pilot: Pilot, chains: Chains) -> Sampled:
 
     layout = Layout(mean.linear_size + sigma.linear_size, mean.spaces + sigma.spaces)
     at_mean, at_sigma, _ = places_of(layout, mean, sigma, [mean.size, sigma.size])
-    order, zeros = np.argsort(np.append(at_mean, at_sigma)), xp.zeros((len(y), mean.size, sigma.size))
-    quadratic = Quadratic(
-        xp.block([[of_mean.gram, zeros], [zeros.mT, of_sigma.gram]])[:, order[:, None], order],
-        xp.concatenate([of_mean.score, of_sigma.score], axis=1)[:, order],
-    )
+    order = np.argsort(np.append(at_mean, at_sigma))
+    gram, score = _coupled((mean, sigma), (of_mean, of_sigma), log_scales, y, precision)
+    quadratic = Quadratic(gram[:, order[:, None], order], score[:, order])
 
     def log_density(data: Any, theta: Array) -> Array:
         to_mean, to_eta, of_count, y, blurs, root, target = data
@@ -125,6 +125,37 @@ def jointly(blocks: StackedBlocks, pilot: Pilot, chains: Chains) -> Sampled:
         for at, own in ((at_mean, slice(first)), (at_sigma, slice(first, None)))
     )
     return Sampled(next(of_blocks), next(of_blocks), proposal.tables, None)
+
+
+def _coupled(
+    sides: tuple[Columns, Columns],
+    quadratics: tuple[Quadratic, Quadratic],
+    log_scales: list,
+    y: Array,
+    precision: Array,
+) -> Quadratic:
+    """The two sides' expansions end to end, with the observed curvature between them.
+
+    That need not leave a positive matrix, so it is kept to the directions that the data inform, and below a
+    correlation of one.
+    """
+    xp, centres, roots = namespace(y), [], []
+    for side, quadratic, log_scale in zip(sides, quadratics, log_scales, strict=True):
+        fit = ridge.solve(side, side.in_parameters(quadratic), log_scale)
+        centres.append(side.top.T.after(fit.parameters))
+        roots.append(side.top.T.after(fit.root.mT).mT)
+    weight = 2 * precision * (y - sides[0].matrix @ centres[0])
+    whitened = (sides[0].matrix @ roots[0]).mT @ ((sides[1].matrix @ roots[1]) * weight[..., None])
+    values, vectors = symmetric_eigh(whitened @ whitened.mT)
+    whitened = (
+        (vectors * (MOST_CORRELATED / xp.sqrt(values.clip(MOST_CORRELATED**2)))[:, None])
+        @ vectors.mT
+        @ whitened
+    )
+    (one, two) = quadratics
+    cross = (one.gram @ roots[0]) @ whitened @ (two.gram @ roots[1]).mT
+    scores = one.score + matvec(cross, centres[1]), two.score + matvec(cross.mT, centres[0])
+    return Quadratic(xp.block([[one.gram, cross], [cross.mT, two.gram]]), xp.concatenate(scores, axis=1))
 
 
 def _expansion(blocks: StackedBlocks, squares: Squares, fitted: SigmaFit) -> Quadratic:
