@@ -14,7 +14,7 @@ from bhsplines.diffusion.inputs import SECONDS
 from bhsplines.errors import InputError
 from bhsplines.inputs import ReadOptions
 from bhsplines.inputs.cells import Role
-from bhsplines.inputs.design import column_roles
+from bhsplines.inputs.design import cluster_names, column_roles, lags_of, source_roles
 from bhsplines.inputs.expressions import Evaluator, Expression
 from bhsplines.inputs.formula import Terms, parse_formula, parse_sigma
 from bhsplines.inputs.names import shorten, suggestion
@@ -82,9 +82,9 @@ def columns(model: str, arguments: Mapping[str, Any]) -> dict[str, Role]:
         if parameter.default is parameter.empty and name not in (*arguments, "data"):
             raise InputError(f'The key {name!r} is missing; model = "{model}" needs it.')
     if model == "regress":
-        return column_roles(
-            parse_formula(arguments["formula"])[0], arguments.get("weights"), sides(arguments)
-        )
+        response, terms = parse_formula(arguments["formula"])[0], sides(arguments)
+        roles, cluster = column_roles(response, arguments.get("weights"), terms), arguments.get("cluster")
+        return source_roles(roles, lags_of(response, terms), cluster_names(cluster), arguments.get("time"))
     if model == "white_noise" and ("coefficients" in arguments) == ("path" in arguments):
         raise InputError("Give one of the keys 'coefficients' and 'path', naming the column that holds them.")
     named = [key for key in ("x", "t", "by", "coefficients", "path") if isinstance(arguments.get(key), str)]

@@ -180,7 +180,7 @@ def _with_design(
     design: Design, requests: Sequence[Request], positions: list[int], table: Table, starts: list[int]
 ) -> Iterator[tuple[int, Member | None]]:
     try:
-        y, weights, mean, sigma, frame, _ = design.arrays_of(table)
+        y, weights, mean, sigma, frame, *_ = design.arrays_of(table)
     except InputError:
         return
     assert y is not None and mean is not None and sigma is not None

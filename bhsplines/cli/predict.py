@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
         if taken := [name for name in keep if name in table]:
             raise InputError(f"--keep {taken[0]}: the predictions have a column of that name.")
         # Read beside the model's columns, which decide where the header is and which rows are empty.
-        columns = [*keep, *fit.design.mean.columns, *fit.design.sigma.columns]
+        columns = [*keep, *fit.design.source_columns]
         table = read_table(file, columns, text=columns, options=read)[keep].join(table, how="right")
     if arguments.out is None:
         write_csv(table, sys.stdout, index=False)

@@ -16,7 +16,7 @@ from bhsplines.cli import flags
 from bhsplines.errors import InputError
 from bhsplines.regression import options
 
-FILES = ("checks.txt", "sigma_summary.csv")
+FILES = ("group_effects.csv", "checks.txt", "sigma_summary.csv")
 GROUP_FILES = ("groups.csv", "failures.csv")
 PLOTS = ("terms", "residuals")
 
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         shown: dict[str, Any] = {
             "choices" if isinstance(about["metavar"], tuple) else "metavar": about["metavar"]
         }
-        action = "append" if name == "bounds" else "store"
+        action = "append" if name in ("bounds", "cluster") else "store"
         model.add_argument(_flag(name), action=action, help=about["help"], **shown)
     model.add_argument(
         "--by", action="append", metavar="COLUMN", help="fit each group of this column; may be repeated"
@@ -44,11 +44,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int | None:
+    import pandas as pd
+
+    from bhsplines.batch.groups import names_of
     from bhsplines.cli.saving import FIT_FILES, FIT_PLOTS, Results
     from bhsplines.results.output import printable, write_csv
 
     sampling = flags.sampling(arguments) | flags.hardware(arguments)
-    if arguments.mode and (unused := sampling | flags.given(arguments, "wild", "by")):
+    if arguments.mode and (unused := sampling | flags.given(arguments, "wild", "by", "cluster", "time")):
         raise InputError(f"--mode does not sample, so {_flag(min(unused))} has no use with it.")
     results = Results(arguments, FIT_FILES + FILES + GROUP_FILES, FIT_PLOTS + PLOTS)
     model = flags.given(arguments, *options.HELP)
@@ -74,6 +77,9 @@ def run(arguments: argparse.Namespace) -> int | None:
         (folder / "checks.txt").write_text(printable(f"{fit.check()}\n"), encoding="utf-8")
         if len(fit.design.sigma.names) > 1:
             write_csv(fit.sigma_summary(), folder / "sigma_summary.csv")
+        if tables := {one.label: fit.group_effects(one.label) for one in fit.draws.mean.groups}:
+            flat = {label: table.set_axis(names_of(table.index)) for label, table in tables.items()}
+            write_csv(pd.concat(flat, names=["factor", "group"]), folder / "group_effects.csv")
         results.write_plot(folder, "residuals", fit.plot_residuals)
         if fit.curves:
             results.write_plot(folder, "terms", fit.plot_terms)

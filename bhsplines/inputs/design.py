@@ -1,22 +1,25 @@
 """A regression's formulas, learnt from one table and applied to others."""
 
+import contextlib
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bhsplines.errors import InputError
+from bhsplines.errors import DataWarning, InputError, warn
 from bhsplines.inputs.cells import Role
 from bhsplines.inputs.default_sigma import default_sigma
 from bhsplines.inputs.expressions import Evaluator, Expression
 from bhsplines.inputs.formula import Terms, parse_formula, parse_sigma
 from bhsplines.inputs.groups import Group, within_group
+from bhsplines.inputs.lags import Lags, lacking, lags_in, sources, with_lags
 from bhsplines.inputs.names import listing
 from bhsplines.inputs.options import ReadOptions
 from bhsplines.inputs.sides import Side, SideData
+from bhsplines.inputs.structure import Structure
 from bhsplines.inputs.subset import Subset
 from bhsplines.inputs.table import Table, load
 from bhsplines.inputs.transforms import State
@@ -39,6 +42,8 @@ class Arrays(NamedTuple):
         memory, so treat them as read-only.
     dropped
         How many rows were dropped for a missing or infinite value.
+    first_rows
+        How many were left out since lag() or diff() found no earlier period for them.
     """
 
     y: np.ndarray | None
@@ -47,6 +52,7 @@ class Arrays(NamedTuple):
     sigma: SideData | None
     frame: pd.DataFrame
     dropped: int
+    first_rows: int = 0
 
 
 def column_roles(response: Expression, weights: str | None, sides: Collection[Terms]) -> dict[str, Role]:
@@ -62,7 +68,35 @@ def column_roles(response: Expression, weights: str | None, sides: Collection[Te
             else:
                 roles.update(dict.fromkeys(factor.expression.columns, "numeric"))
         roles.update({name: "numeric" for covariate in terms.covariates for name in covariate.columns})
+    for name in (name for terms in sides for name in terms.group_columns):
+        roles.setdefault(name, "text")
     return roles if weights is None else roles | {weights: "numeric"}
+
+
+def lags_of(response: Expression, sides: Collection[Terms]) -> Lags:
+    return lags_in([response, *(expression for terms in sides for expression in terms.expressions)])
+
+
+def source_roles(
+    roles: Mapping[str, Role], lags: Lags, cluster: Sequence[str], time: str | None
+) -> dict[str, Role]:
+    """The columns to read: those of `roles` with each lag's sources in its place, and the rows' structure."""
+    own: dict[str, Role] = {name: role for name, role in roles.items() if name not in lags}
+    numeric: dict[str, Role] = dict.fromkeys([*sources(lags), *([] if time is None else [time])], "numeric")
+    labels: dict[str, Role] = {name: "text" for name in cluster if name not in own}
+    return own | labels | numeric
+
+
+def cluster_names(cluster: Any) -> tuple[str, ...]:
+    """The one or two columns of `cluster=`."""
+    names = () if cluster is None else (cluster,) if isinstance(cluster, str) else cluster
+    if (
+        not isinstance(names, list | tuple)
+        or not all(isinstance(name, str) for name in names)
+        or len(names) > 2
+    ):
+        raise InputError(f"cluster must be the name of a column, or a list of two; got {cluster!r:.80}.")
+    return tuple(dict.fromkeys(names))
 
 
 def check_data(design: "Design", arrays: Arrays) -> None:
@@ -115,6 +149,8 @@ class Design:
         Whether each used column held a "number", a "date", a "truth" value or "text".
     state
         What center(), scale() and poly() learnt.
+    structure
+        The clusters, the time and the units of dependent rows.
 
     Examples
     --------
@@ -132,10 +168,17 @@ class Design:
     kinds: Mapping[str, str] = field(hash=False)
     state: dict[str, State] = field(hash=False, repr=False)
     _response: Expression = field(repr=False)
+    structure: Structure = field(default=Structure())
 
     @property
     def response(self) -> str:
         return self._response.label
+
+    @property
+    def source_columns(self) -> list[str]:
+        """The covariates' columns, without those that lag() and diff() make."""
+        lags = lags_of(self._response, [self.mean.parsed, self.sigma.parsed])
+        return [name for name in self.mean.columns + self.sigma.columns if name not in lags]
 
     @classmethod
     def learn(
@@ -147,6 +190,8 @@ class Design:
         weights: str | None = None,
         missing: str = "raise",
         read: ReadOptions | None = None,
+        cluster: str | Sequence[str] | None = None,
+        time: str | None = None,
     ) -> tuple["Design", Arrays]:
         """Learn categories and transforms from `data`, check it, and build its arrays.
 
@@ -164,6 +209,8 @@ class Design:
             "raise", or "drop" to drop rows with a missing or infinite value in a used column.
         read
             What an ambiguous file does not show.
+        cluster, time
+            The columns of dependent rows, as in `regress`.
         """
         if not isinstance(missing, str) or missing not in ("raise", "drop"):
             raise InputError(f"missing must be 'raise' or 'drop', not {missing!r}.")
@@ -172,14 +219,31 @@ class Design:
         response, mean_terms = parse_formula(formula)
         sides = [mean_terms] if sigma is None else [mean_terms, parse_sigma(sigma)]
         for terms in sides:
-            if set(response.columns) <= set(terms.columns):
+            if set(response.columns) <= set(terms.columns + terms.group_columns):
                 raise InputError(
                     f"The response {response.label!r} cannot also be a covariate in {terms.text!r}."
                 )
         data, categories = data if isinstance(data, Group) else (data, None)
-        whole = load(data, column_roles(response, weights, sides), read)
-        table = whole.complete(missing, ' Fill those cells, or drop their rows with missing="drop".')
-        dropped = len(whole.labels) - len(table.labels)
+        roles, lags, cluster = (
+            column_roles(response, weights, sides),
+            lags_of(response, sides),
+            cluster_names(cluster),
+        )
+        if lags and time is None:
+            raise InputError(
+                f"{next(iter(lags))} needs the rows' order: name their column of times with time=."
+            )
+        if len(cluster) > 1 and any(grouping.is_random for grouping in mean_terms.groupings):
+            raise InputError("Random intercepts cannot be combined with two ways of clustering. Keep one.")
+        whole = load(data, source_roles(roles, lags, cluster, time), read)
+        advice, placing = ' Fill those cells, or drop their rows with missing="drop".', [*cluster, time]
+        # A row that lacks other values may still be another's earlier period.
+        table = whole.complete(missing, advice, [*placing, *mean_terms.group_columns] if lags else None)
+        _check_rows(len(table.labels), len(whole.labels) - len(table.labels), FEWEST_ROWS)
+        structure, placed = Structure.learn(table, cluster, time, mean_terms.groupings), len(table.labels)
+        table = with_lags(table, lags, structure).only([*roles, *placing]) if lags else table
+        first_rows, table = placed - len(table.labels), table.complete(missing, advice) if lags else table
+        dropped = len(whole.labels) - len(table.labels) - first_rows
         _check_rows(len(table.labels), dropped, FEWEST_ROWS)
         evaluate = Evaluator(table, {}, learning=True, categories=categories)
         mean = Side.learn(mean_terms, evaluate)
@@ -192,8 +256,8 @@ class Design:
         for name in (*(response.columns if response.is_column else ()), weights):
             if name is not None and kinds[name] == "date":
                 raise InputError(f"Column {name!r} holds dates, but must hold numbers.")
-        design = cls(formula, weights, mean, spread, kinds, evaluate.state, response)
-        arrays = design._arrays(evaluate, PARTS, dropped)
+        design = cls(formula, weights, mean, spread, kinds, evaluate.state, response, structure)
+        arrays = design._arrays(evaluate, PARTS, dropped)._replace(first_rows=first_rows)
         check_data(design, arrays)
         return design, arrays
 
@@ -225,6 +289,7 @@ class Design:
         for part, side in (("mean", self.mean), ("sigma", self.sigma)):
             if part in parts:
                 side.codes(evaluate)
+                side.group_codes(evaluate.table)
         return evaluate.table.frame()
 
     def _evaluator(self, new: Any, parts: Collection[str], read: ReadOptions | None) -> Evaluator:
@@ -242,7 +307,7 @@ class Design:
             as_text = self.kinds[name] != "date" and declared[name] == "text"
             as_text |= self.kinds[name] in ("text", "truth") and declared[name] == "any"
             roles[name] = "text" if as_text else "numeric"
-        table = load(new, roles, read).complete()
+        table = self._load(new, roles, read).complete()
         for name, role in roles.items():
             was, now = self.kinds[name], table.kind(name)
             if role == "numeric" and len(table.labels) and (was == "date") != (now == "date"):
@@ -250,6 +315,26 @@ class Design:
                     f"Column {name!r} held {was}s when the model was fitted, but now holds {now}s."
                 )
         return Evaluator(table, self.state, learning=False)
+
+    def _load(self, new: Any, roles: dict[str, Role], read: ReadOptions | None) -> Table:
+        """A lag is read from a column under its own name, or else computed from the new rows' own periods."""
+        every = lags_of(self._response, [self.mean.parsed, self.sigma.parsed])
+        if not (lags := lags_in(Expression.check(every[name], name) for name in roles if name in every)):
+            return load(new, roles, read)
+        with contextlib.suppress(InputError):
+            return load(new, roles, read)
+        unit, time = self.structure.unit, self.structure.time
+        whole = load(new, source_roles(roles, lags, unit, time), read)
+        table = with_lags(whole.complete(among=[*unit, time]), lags, self.structure).only(roles)
+        if count := len(whole.labels) - len(table.labels):
+            advice = f"To give earlier values, add the column {listing([n for n in lags if n in roles])}."
+            if not len(table.labels):
+                raise InputError(f"No row has the earlier periods that lag() or diff() needs. {advice}")
+            warn(
+                f"{lacking(count)} {advice}",
+                DataWarning,
+            )
+        return table
 
     def _arrays(self, evaluate: Evaluator, parts: Collection[str], dropped: int) -> Arrays:
         table, weights = evaluate.table, None
@@ -283,6 +368,8 @@ class Design:
                 for part, side in sides.items()
             },
             "subsets": {part: side.subset._asdict() for part, side in sides.items() if side.subset},
+            "groups": [labels.tolist() for labels in self.mean.groups],
+            "structure": self.structure._asdict(),
         }
 
     @classmethod
@@ -291,14 +378,15 @@ class Design:
         try:
             response, mean_terms = parse_formula(saved["formula"])
             sigma_terms, weights = parse_sigma(saved["sigma"]), saved["weights"]
-            kinds = {
-                name: saved["kinds"][name]
-                for name in column_roles(response, weights, [mean_terms, sigma_terms])
-            }
+            kinds = dict(saved["kinds"])
+            for name in column_roles(response, weights, [mean_terms, sigma_terms]):
+                kinds[name]
+            structure = Structure.from_dict(saved["structure"]) if "structure" in saved else Structure()
+            groups = {"mean": [saved["groups"][i] for i in range(len(mean_terms.groupings))], "sigma": []}
             state = {text: [float(value) for value in values] for text, values in saved["state"].items()}
             subsets = {part: Subset(**fields) for part, fields in saved.get("subsets", {}).items()}
             mean, sigma = sides = [
-                Side(terms, saved["levels"][part], subsets.get(part))
+                Side(terms, saved["levels"][part], subsets.get(part), groups[part])
                 for part, terms in (("mean", mean_terms), ("sigma", sigma_terms))
             ]
             sizes = {f.text: 2 * f.degree + 1 for side in sides for f in side.parsed.factors if f.degree}
@@ -313,4 +401,4 @@ class Design:
             raise
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise InputError(f"The saved design is damaged or incomplete ({error!r}).") from error
-        return cls(saved["formula"], weights, mean, sigma, kinds, state, response)
+        return cls(saved["formula"], weights, mean, sigma, kinds, state, response, structure)

@@ -13,7 +13,7 @@ from bhsplines.errors import InputError
 from bhsplines.inputs import limits
 from bhsplines.inputs.names import shorten, suggestion
 from bhsplines.inputs.table import Table
-from bhsplines.inputs.transforms import ELEMENTWISE, LEARNT, State
+from bhsplines.inputs.transforms import ELEMENTWISE, LAGGED, LEARNT, State
 
 _NAME = r"[^\W\d][\w.\u0300-\u036f\u0900-\u0dff\u0e31-\u0e4e]*"
 _TOKEN = re.compile(
@@ -129,8 +129,10 @@ def _columns(node: ast.expr, written: str) -> list[str]:
     if isinstance(node, ast.Call) and (name := function_name(node)):
         if name in _TERM_FUNCTIONS:
             raise refusal(written, f"{name}() cannot stand inside another function, or as the response")
+        if name in LAGGED:
+            return _lag_column(node, written)
         if name not in ELEMENTWISE and name not in LEARNT:
-            known = [*_TERM_FUNCTIONS, *ELEMENTWISE, *LEARNT]
+            known = [*_TERM_FUNCTIONS, *ELEMENTWISE, *LEARNT, *LAGGED]
             hint = suggestion(_IN_R.get(name, name), known)
             raise refusal(
                 written,
@@ -143,6 +145,24 @@ def _columns(node: ast.expr, written: str) -> list[str]:
     elif operator is None:
         raise refusal(written, "only columns, numbers, arithmetic and the listed functions are allowed")
     return [column for operand in operands for column in _columns(operand, written)]
+
+
+def lag_steps(call: ast.Call) -> Any:
+    """How many periods back lag() or diff() looks; None unless that is written rightly."""
+    extra = [*call.args[1:], *(keyword.value for keyword in call.keywords)]
+    if not call.args or len(extra) > 1 or any(keyword.arg != "k" for keyword in call.keywords):
+        return None
+    steps = literal(extra[0]) if extra else 1
+    return int(steps) if type(steps) in (int, float) and steps in range(1, limits.LAG + 1) else None
+
+
+def _lag_column(call: ast.Call, written: str) -> list[str]:
+    name = function_name(call)
+    if lag_steps(call) is None or not _columns(call.args[0], written):
+        raise refusal(written, f"write {name}(column) or {name}(column, k), with k from 1 to {limits.LAG:,}")
+    if inner := next((found for node in ast.walk(call) if (found := function_name(node)) in LEARNT), None):
+        raise refusal(written, f"put {inner}() outside {name}()")
+    return [spell(call)]
 
 
 @dataclass(frozen=True)
@@ -209,12 +229,16 @@ class Evaluator:
     def __call__(self, expression: Expression) -> np.ndarray:
         """Return the finite float64 values of `expression`."""
         if expression.text not in self._values:
-            with np.errstate(all="ignore"):
-                values = self._evaluate(expression.tree)
+            values = self.unchecked(expression)
             if not expression.is_column:
                 self.check_finite(values, expression.text, expression.columns)
             self._values[expression.text] = values
         return self._values[expression.text]
+
+    def unchecked(self, expression: Expression) -> np.ndarray:
+        """Return its values, which are NaN where a cell is missing."""
+        with np.errstate(all="ignore"):
+            return self._evaluate(expression.tree)
 
     def check_finite(self, values: np.ndarray, text: str, columns: Sequence[str]) -> None:
         """Refuse `values` that are not all finite, quoting the cells that they come from."""
@@ -240,6 +264,8 @@ class Evaluator:
         if isinstance(node, ast.Name):
             return _CONSTANTS[node.id] if node.id in _CONSTANTS else self.table.numbers(node.id.strip("`"))
         name = function_name(node) or ""
+        if name in LAGGED:
+            return self.table.numbers(spell(node))
         if name in LEARNT:
             x = self._evaluate(node.args[0])
             if self.learning and np.ndim(x) and not np.isfinite(x).all():

@@ -9,6 +9,7 @@ from bhsplines.errors import InputError
 from bhsplines.inputs import limits
 from bhsplines.inputs.expressions import Expression, Token, parse, refusal, tokenize
 from bhsplines.inputs.factors import Factor, WrittenSmooth, read_atom
+from bhsplines.inputs.groupings import Grouping
 from bhsplines.inputs.names import shorten
 
 Interaction = tuple[Any, ...]  # the factors of an interaction, or one smooth
@@ -23,6 +24,20 @@ class Terms:
     intercept: bool
     linear: tuple[tuple[Factor, ...], ...]
     smooths: tuple[WrittenSmooth, ...]
+    groupings: tuple[Grouping, ...] = ()  # the fixed effects, then the random intercepts
+
+    @property
+    def has_level(self) -> bool:
+        """Whether an intercept or fixed effects carry the overall level."""
+        return self.intercept or not all(grouping.is_random for grouping in self.groupings)
+
+    @property
+    def expressions(self) -> tuple[Expression, ...]:
+        return (*(factor.expression for factor in self.factors), *self.covariates)
+
+    @property
+    def group_columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for grouping in self.groupings for name in grouping.columns))
 
     @property
     def factors(self) -> tuple[Factor, ...]:
@@ -37,9 +52,8 @@ class Terms:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The data columns that are used."""
-        expressions = [*(factor.expression for factor in self.factors), *self.covariates]
-        return tuple(dict.fromkeys(name for expression in expressions for name in expression.columns))
+        """The data columns that the terms use."""
+        return tuple(dict.fromkeys(name for expression in self.expressions for name in expression.columns))
 
 
 class _Parser:
@@ -50,6 +64,7 @@ class _Parser:
         self.tokens = [*tokenize(text), Token("end", "", len(text))]
         self.at = 0
         self.intercept = True
+        self.random: list[Grouping] = []
 
     def accept(self, *symbols: str) -> str:
         token = self.tokens[self.at]
@@ -65,7 +80,7 @@ class _Parser:
         advice = {
             "/": "put arithmetic inside I()",
             ".": "name each column",
-            "|": "random effects are not supported",
+            "|": "write (1 | group) for random intercepts, or end with one | and the fixed effects",
         }.get(token.text, "join terms with + - * : and put a name with spaces or signs in `back-quotes`")
         if token.kind == "number":
             advice = "put arithmetic inside I(), and a name that starts with a digit in `back-quotes`"
@@ -87,6 +102,13 @@ class _Parser:
             if depth == 0 and token.kind == "number" and token.text in ("0", "1"):
                 self.intercept = (token.text == "1") == (sign == "+")
                 self.at += 1
+            elif (
+                depth == 0 and sign == "+" and [t.text for t in self.tokens[self.at :][:3]] == ["(", "1", "|"]
+            ):
+                self.at += 3
+                self.random += self.groupings(is_random=True)
+                if not self.accept(")"):
+                    raise self.unexpected()
             elif sign == "-":
                 for key in self.product(depth):
                     total.pop(key, None)
@@ -101,6 +123,26 @@ class _Parser:
                 total = self.union([*total.values(), *terms.values()])
             sign = self.accept("+", "-")
         return total
+
+    def groupings(self, is_random: bool) -> list[Grouping]:
+        """Columns joined by : or ^, whose groups are crossed, or by /, which nests each in those before."""
+        found, columns, joint = [], list[str](), ":"
+        while joint:
+            atom = read_atom(*self.atom())
+            if not (
+                isinstance(atom, Factor) and atom.expression.is_column and not (atom.degree or atom.shrunk)
+            ):
+                raise refusal(self.text, f"groups are named by plain columns, unlike {atom.text}")
+            columns.append(atom.expression.columns[0])
+            if (joint := self.accept(":", "^", "/")) in ("/", ""):
+                found.append(Grouping(tuple(dict.fromkeys(columns)), is_random))
+        return found
+
+    def fixed_effects(self) -> list[Grouping]:
+        found = self.groupings(is_random=False) if self.accept("|") else []
+        while found and self.accept("+"):
+            found += self.groupings(is_random=False)
+        return found
 
     def product(self, depth: int) -> _Sum:
         left = self.interaction(depth)
@@ -176,12 +218,16 @@ def parse_terms(text: str) -> Terms:
     """Parse a right-hand side."""
     parser = _Parser(text)
     terms = parser.sum(0).values()
+    groupings = (*(fixed := parser.fixed_effects()), *parser.random)
     parser.finish()
+    limits.check_limit(len(groupings), limits.GROUPINGS, "fixed and random factors", "Use fewer.")
+    if len({frozenset(grouping.columns) for grouping in groupings}) < len(groupings):
+        raise refusal(text, "the same groups are there twice")
     smooths = tuple(term[0] for term in terms if isinstance(term[0], WrittenSmooth))
     if len({(frozenset(smooth.covariates), smooth.by) for smooth in smooths}) < len(smooths):
         raise refusal(text, "the same te() is there twice, with its covariates in another order")
     linear = sorted((term for term in terms if isinstance(term[0], Factor)), key=len)
-    result = Terms(text, parser.intercept, tuple(linear), smooths)
+    result = Terms(text, parser.intercept and not fixed, tuple(linear), smooths, groupings)
     if len({factor.text for factor in result.factors}) < len(result.factors):
         raise refusal(text, "a variable in C() must have the same reference wherever it appears")
     for term in linear:
@@ -220,6 +266,8 @@ def parse_sigma(text: str) -> Terms:
     if before not in ([], [""]) or not side:
         raise InputError(f"sigma must be a right-hand side such as 's(x)' or '1', unlike {shorten(text)!r}.")
     terms = parse_terms(side)
+    if terms.groupings:
+        raise refusal(text, "effects after | are for the mean; in sigma, write shrink(group)")
     if not terms.intercept:
         raise refusal(text, "sigma always has an intercept")
     return terms

@@ -38,7 +38,12 @@ def within_group(own: Side, evaluate: Evaluator) -> Side:
     """
     assert evaluate.categories is not None
     factors = [factor for factor in own.parsed.factors if factor.text in own.levels]
-    shared = Side(own.parsed, {f.text: evaluate.categories.get(f.label, own.levels[f.text]) for f in factors})
+    shared = Side(
+        own.parsed,
+        {f.text: evaluate.categories.get(f.label, own.levels[f.text]) for f in factors},
+        None,
+        own.groups,
+    )
     linear = own.arrays(evaluate).linear
     kept = independent_columns(linear)
     if shared.levels == own.levels and len(kept) == len(own.names):
@@ -47,7 +52,9 @@ def within_group(own: Side, evaluate: Evaluator) -> Side:
         _spelt(row, shared.names) for row in _in_terms_of(linear[:, kept], shared.arrays(evaluate).linear)
     ]
     relations = _in_terms_of(linear[:, kept], np.delete(linear, kept, axis=1))
-    return Side(own.parsed, own.levels, Subset(kept, relations.tolist(), names, list(shared.names)))
+    return Side(
+        own.parsed, own.levels, Subset(kept, relations.tolist(), names, list(shared.names)), own.groups
+    )
 
 
 def _in_terms_of(columns: np.ndarray, others: np.ndarray) -> np.ndarray:

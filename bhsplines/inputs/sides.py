@@ -17,8 +17,10 @@ from bhsplines.inputs.categories import codings, encode, label_of, learn_levels
 from bhsplines.inputs.expressions import Evaluator
 from bhsplines.inputs.factors import Factor, WrittenSmooth
 from bhsplines.inputs.formula import Terms
+from bhsplines.inputs.groupings import groups_of
 from bhsplines.inputs.names import listing
 from bhsplines.inputs.subset import Subset
+from bhsplines.inputs.table import Table
 from bhsplines.inputs.transforms import learn_polynomials, polynomials
 
 _Part = tuple[Factor, int]  # a factor, and which of its categories or polynomials
@@ -61,14 +63,15 @@ class SmoothData(NamedTuple):
 
 
 class SideData(NamedTuple):
-    """The matrix (row, coefficient) of a side's linear terms, and the data of each smooth."""
+    """The matrix (row, coefficient) of a side's linear terms, each smooth's data, and the rows' groups."""
 
     linear: np.ndarray
     smooths: tuple[SmoothData, ...]
+    groups: tuple[np.ndarray, ...] = ()  # negative for a new random group
 
     def take(self, rows: slice) -> "SideData":
         smooths = tuple(SmoothData(x[rows], None if by is None else by[rows]) for x, by in self.smooths)
-        return SideData(self.linear[rows], smooths)
+        return SideData(self.linear[rows], smooths, tuple(codes[rows] for codes in self.groups))
 
 
 def category_values(factor: Factor, evaluate: Evaluator) -> Any:
@@ -85,6 +88,8 @@ def categories_of(terms: Terms, evaluate: Evaluator) -> dict[Factor, list[str]]:
     """The categories that occur of each categorical variable; in a group, in the whole table's order."""
     found = {}
     for factor in (factor for factor in terms.factors if is_categorical(factor, evaluate)):
+        if not set(factor.expression.columns) <= set(evaluate.table.columns):  # a lag, which each group finds
+            continue
         values = category_values(factor, evaluate)
         if (shared := (evaluate.categories or {}).get(factor.label)) is None:
             found[factor] = learn_levels(values, factor.label, factor.reference)
@@ -118,14 +123,22 @@ class Side:
         The side as a formula.
     levels
         The categories of each categorical variable, the reference first.
+    groups
+        The labels of the groups of each fixed or random factor.
     """
 
     def __init__(
-        self, terms: Terms, levels: Mapping[str, Sequence[str]], subset: Subset | None = None
+        self,
+        terms: Terms,
+        levels: Mapping[str, Sequence[str]],
+        subset: Subset | None = None,
+        groups: Sequence[Sequence[str]] = (),
     ) -> None:
         self.parsed, self.subset = terms, subset
         self.levels = {text: tuple(values) for text, values in levels.items()}
-        self.text, self.intercept, self.columns = terms.text, terms.intercept, terms.columns
+        self.text, self.intercept = terms.text, terms.intercept
+        self.columns = tuple(dict.fromkeys(terms.columns + terms.group_columns))
+        self.groups = tuple(pd.Index(labels, object) for labels in groups)
         self.terms: dict[str, tuple[int, ...]] = {}
         self._own_names = self._lay_out_linear()
         self.names = self.shared_names = self._own_names
@@ -156,7 +169,10 @@ class Side:
     @classmethod
     def learn(cls, terms: Terms, evaluate: Evaluator) -> "Side":
         """Learn the categories of `terms` from the data."""
-        return cls(terms, {factor.text: found for factor, found in categories_of(terms, evaluate).items()})
+        levels = {factor.text: found for factor, found in categories_of(terms, evaluate).items()}
+        return cls(
+            terms, levels, None, [groups_of(evaluate.table.columns, g.columns)[1] for g in terms.groupings]
+        )
 
     def _levels(self, factor: Factor | None) -> tuple[str, ...]:
         return self.levels.get(factor.text, ()) if factor else ()
@@ -189,7 +205,7 @@ class Side:
         names = ["Intercept"] * self.intercept
         self._recipes: list[tuple[_Part, ...]] = [()] * self.intercept
         spanned: dict[frozenset[Factor], set[frozenset[Factor]]] = {}
-        if self.intercept:
+        if self.parsed.has_level:
             spanned[frozenset()] = {frozenset()}
         for term in sorted(dict.fromkeys([*self.parsed.linear, *by]), key=len):
             start = len(names)
@@ -295,7 +311,12 @@ class Side:
         ]
         if self.subset is not None:
             linear = self.subset.of_columns(linear, self._own_names, evaluate.table.rows)
-        return SideData(linear, tuple(smooths))
+        return SideData(linear, tuple(smooths), self.group_codes(evaluate.table))
+
+    def group_codes(self, table: Table) -> tuple[np.ndarray, ...]:
+        """Return each row's position in `groups`, for each factor, refusing new groups of a fixed one."""
+        pairs = zip(self.parsed.groupings, self.groups, strict=True)
+        return tuple(grouping.encode(table.columns, known, table.rows) for grouping, known in pairs)
 
 
 def _polynomials(factor: Factor, evaluate: Evaluator) -> list[np.ndarray]:

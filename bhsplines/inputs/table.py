@@ -36,6 +36,10 @@ class Table(NamedTuple):
         labels = pd.RangeIndex(rows.stop - rows.start)
         return Table({name: column[rows] for name, column in self.columns.items()}, labels, Rows(labels))
 
+    def only(self, names: Collection) -> "Table":
+        """Return those of the columns that are named."""
+        return self._replace(columns={name: column for name, column in self.columns.items() if name in names})
+
     def kind(self, name: str) -> str:
         """Classify a column as "number", "date", "truth" or "text"."""
         letter = self.columns[name].dtype.kind
@@ -50,10 +54,10 @@ class Table(NamedTuple):
             return column / np.timedelta64(1, "D")
         return np.asarray(column, dtype=np.float64)
 
-    def complete(self, missing: str = "raise", advice: str = "") -> "Table":
-        """Refuse missing and infinite values or, if `missing` is "drop", drop their rows."""
+    def complete(self, missing: str = "raise", advice: str = "", among: Collection | None = None) -> "Table":
+        """Refuse missing and infinite values, `among` some columns or all; or drop their rows if told to."""
         keep = None
-        for name, column in self.columns.items():
+        for name, column in (self if among is None else self.only(among)).columns.items():
             good = np.isfinite(column) if column.dtype.kind == "f" else ~pd.isna(column)
             if good.all():
                 continue

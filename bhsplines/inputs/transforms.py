@@ -13,6 +13,7 @@ _NAMES = (
     *("minimum", "maximum", "power"),
 )
 ELEMENTWISE: dict[str, Callable[..., Any]] = {"I": lambda x: x} | {name: getattr(np, name) for name in _NAMES}
+LAGGED = ("lag", "diff")  # see `inputs.lags`
 
 
 def _center(x: np.ndarray) -> State:

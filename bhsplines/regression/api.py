@@ -2,18 +2,21 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bhsplines.inputs import Arrays, Design, ReadOptions
 from bhsplines.priors import Normal, Uniform
 from bhsplines.regression import exact
+from bhsplines.regression.checks.findings import cautions
+from bhsplines.regression.checks.least_squares import Contrast
 from bhsplines.regression.chunks import ROWS_FOR_MOMENTS
 from bhsplines.regression.draws import Estimate, LeftOut, RegressionDraws
 from bhsplines.regression.fit import RegressionFit
-from bhsplines.regression.notes import cautions, gather_notes
+from bhsplines.regression.notes import gather_notes
 from bhsplines.regression.options import Options
 from bhsplines.regression.problem import Problem
+from bhsplines.regression.residuals import Fitted
 from bhsplines.regression.robust import stages as robust
 from bhsplines.regression.smooths import PriorChoice
 from bhsplines.runtime.backend import Backend
@@ -38,6 +41,8 @@ def regress(
     weights: str | None = None,
     missing: str = "raise",
     wild: str = "drop",
+    cluster: str | Sequence[str] | None = None,
+    time: str | None = None,
     read: ReadOptions | None = None,
     chains: int = 4,
     draws: int | None = None,
@@ -52,7 +57,8 @@ def regress(
     Parameters
     ----------
     formula
-        The response and its mean, such as `"y ~ x + group + s(z)"`.
+        The response and its mean, such as `"y ~ x + group + s(z)"`. `(1 | school)` adds random intercepts,
+        and a last part `| firm + year` absorbs fixed effects.
     data
         A DataFrame, a mapping of arrays, or the path of a table.
     sigma
@@ -78,6 +84,12 @@ def regress(
     wild
         "drop": a robust fit gives no weight to a row whose squared residual is over ten times all
         smaller ones together, and names it in a warning. "keep" counts such rows like any other.
+    cluster
+        A column, or a list of two: rows that share one may be dependent. Under absorbed effects and with no
+        `time`, the default is the first of them.
+    time
+        A column of numbers or dates, for serial correlation and for `lag()` and `diff()`. In a panel, those
+        stay within the units that `cluster` or the effects name.
     read
         Settles what a file leaves ambiguous, such as its decimal mark.
     chains, draws, target_ess
@@ -104,7 +116,9 @@ def regress(
     reuse_freed_memory()
     settings = Sampling(chains, draws, target_ess, seed, progress)
     backend = Backend.default(device, precision)
-    options = Options(sigma, prior, mean_prior, beta_prior, bounds, errors, weights, missing, wild)
+    options = Options(
+        sigma, prior, mean_prior, beta_prior, bounds, errors, weights, missing, wild, cluster, time
+    )
     design, arrays = options.learn(formula, data, read)
     return fit_arrays(design, arrays, options, settings, backend)
 
@@ -116,7 +130,7 @@ def fit_arrays(
     problem = Problem.build(design, arrays, options)
     if options.assumed_errors == "robust":
         without = functools.partial(Problem.build, design, arrays, options)
-        problem, result, convergence, left_out = robust.sample(problem, without, settings, backend)
+        problem, result, convergence, left_out = robust.sample(problem, arrays, without, settings, backend)
     else:
         problem, sampled = exact.sample(problem, settings, backend)
         result, convergence, left_out = problem.in_data_units(sampled.draws), sampled.convergence, None
@@ -132,8 +146,10 @@ def whole_fit(
     left_out: LeftOut | None,
 ) -> RegressionFit:
     """The draws with their data and their notes."""
-    draws = dataclasses.replace(draws, by_moments=len(arrays.frame) >= ROWS_FOR_MOMENTS)
-    estimate = Estimate(problem.design, arrays.frame, draws, left_out)
-    return RegressionFit(
-        convergence, gather_notes(problem, arrays, draws, cautions(estimate, arrays)), *estimate
+    draws = dataclasses.replace(
+        draws, by_moments=len(arrays.frame) >= ROWS_FOR_MOMENTS and not draws.mean.groups
     )
+    estimate = Estimate(problem.design, arrays.frame, draws, left_out)
+    fitted = Fitted.of(estimate, arrays)
+    found = cautions(estimate, fitted, Contrast(estimate, fitted))
+    return RegressionFit(convergence, gather_notes(problem, arrays, draws, found), *estimate)

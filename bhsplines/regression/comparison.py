@@ -51,6 +51,8 @@ def compare(fits: Mapping[str, RegressionFit]) -> pd.DataFrame:
 def _mismatch(one: RegressionFit, other: RegressionFit) -> str:
     if len(one.data) != len(other.data):
         return f"they were fitted to different rows ({len(one.data):,} and {len(other.data):,})"
+    if one.design.structure.ways[:1] != other.design.structure.ways[:1]:
+        return "their scores leave out different clusters, or rows in one and clusters in the other"
     y, other_y = (np.asarray(fit.design.apply(fit.data, parts=("y",)).y) for fit in (one, other))
     if np.allclose(y, other_y, rtol=0, atol=1e-9 * np.ptp(y)):
         return ""

@@ -67,6 +67,9 @@ class LeftOut(NamedTuple):
     optimism: np.ndarray  # on its log-density under the learnt law
     is_wild: np.ndarray  # it was set aside, and did nothing
     power: float  # of sigma's likelihood: the information in a row, over that under normal errors
+    # Where there are clusters, `pull` is the whole cluster's. Without it the row's mean falls by `shift`.
+    shift: np.ndarray | None = None
+    sd: np.ndarray | None = None  # of that mean
 
 
 class Estimate(NamedTuple):

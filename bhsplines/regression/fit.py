@@ -9,8 +9,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
+from bhsplines import checks
+from bhsplines.errors import InputError
 from bhsplines.inputs import Design, ReadOptions
+from bhsplines.inputs.groupings import groups_of
+from bhsplines.inputs.names import listing
 from bhsplines.regression import prediction, report
 from bhsplines.regression.checks import Check
 from bhsplines.regression.draws import Estimate, LeftOut, RegressionDraws
@@ -66,6 +71,30 @@ class RegressionFit(Fit):
         They act on log sigma under the default prior, so exp(coefficient) is a ratio of sigmas.
         """
         return _table(*self.summary_rows(prob, of_sigma=True))
+
+    def group_effects(self, factor: str, prob: float = 0.95) -> pd.DataFrame:
+        """The absorbed or random effects of a factor, by group: `mean, sd, lower, upper`.
+
+        The first fixed factor carries the overall level, and the others average zero.
+        """
+        checks.number("prob", prob, 0, 1)
+        labels = [effects.label for effects in self.draws.mean.groups]
+        if factor not in labels:
+            known = f"those are {listing(labels)}" if labels else "its formula has no | and no (1 | group)"
+            raise InputError(f"{factor!r} is not one of the fit's absorbed or random factors: {known}.")
+        effects, columns = (
+            self.draws.mean.groups[i := labels.index(factor)],
+            self.design.mean.parsed.groupings[i].columns,
+        )
+        first = np.unique(groups_of(self.data, columns)[0], return_index=True)[1]
+        sd, half = effects.sd(self.draws.mean.linear), ndtri((1 + prob) / 2)
+        table = {
+            "mean": effects.mean,
+            "sd": sd,
+            "lower": effects.mean - half * sd,
+            "upper": effects.mean + half * sd,
+        }
+        return pd.DataFrame(table, self.data.iloc[first].set_index(list(columns)).index)
 
     def summary_rows(self, prob: float, of_sigma: bool = False) -> tuple[list[str], np.ndarray]:
         """The index and the values of either summary. What a group of a table cannot identify is missing."""
@@ -188,6 +217,9 @@ class RegressionFit(Fit):
         if len(self.design.sigma.names) > 1:
             variables["gamma"] = ((*by_draw, "sigma_coefficient"), draws.eta.linear[:, :, 1:])
             coords["sigma_coefficient"] = list(self.design.sigma.names[1:])
+        if random := [effects for effects in draws.mean.groups if effects.group_sd is not None]:
+            variables["group_sd"] = ((*by_draw, "factor"), np.stack([one.group_sd for one in random], axis=2))  # type: ignore[misc]
+            coords["factor"] = [one.label for one in random]
         variables |= {name: (by_draw, values) for name, values in draws.law.variables().items()}
         return variables, coords
 

@@ -15,6 +15,7 @@ from bhsplines.errors import DataWarning, InputError, warn
 from bhsplines.inputs.design import PARTS
 from bhsplines.inputs.names import Rows
 from bhsplines.regression.chunks import Block, Pass
+from bhsplines.regression.dependent.covariance import Dependence
 from bhsplines.regression.draws import ALONE, Estimate, LeftOut
 from bhsplines.regression.mixture import log_mean_exp
 
@@ -37,10 +38,13 @@ class Loo:
         and infinite where the other rows cannot predict this one.
     good_k
         The largest Pareto k at which a row's estimate is reliable, for this number of draws.
+    dependence
+        That of the rows, for which standard errors allow. With clusters, each is left out whole.
     """
 
     pointwise: pd.DataFrame
     good_k: float
+    dependence: Dependence | None = None
 
     @property
     def elpd(self) -> float:
@@ -50,7 +54,7 @@ class Loo:
     @property
     def se(self) -> float:
         """The standard error of `elpd`."""
-        return _error_of_sum(self.pointwise["elpd"].to_numpy())
+        return self.error_of_sum(self.pointwise["elpd"].to_numpy())
 
     @property
     def p(self) -> float:
@@ -78,15 +82,23 @@ class Loo:
             "Refit without such a row and use log_predictive() for its exact score."
         )
 
+    def error_of_sum(self, values: np.ndarray) -> float:
+        """The standard error of the sum of a value for each row."""
+        count = len(values)
+        if self.dependence is None:
+            return math.sqrt(count) * float(values.std(ddof=1))
+        scores = self.dependence.scores(np.full((count, 1), count**-0.5), lambda _: values - values.mean())
+        return math.sqrt(count * scores.variances()[0])
+
     def warn(self, prefix: str = "") -> None:
         """Issue `warning`, if there is one, at the caller of the public function."""
         if self.warning:
             warn(prefix + self.warning, DataWarning)
 
     def __repr__(self) -> str:
-        rows = len(self.pointwise)
+        rows, part = len(self.pointwise), "cluster" if self.dependence and self.dependence.ways else "one"
         return (
-            f"Leave-one-out log score {self.elpd:,.1f} (se {self.se:,.1f}) on {rows:,} rows, "
+            f"Leave-{part}-out log score {self.elpd:,.1f} (se {self.se:,.1f}) on {rows:,} rows, "
             f"{self.elpd / rows:.4f} a row; {self.p:.1f} effective parameters.\n"
             + (self.warning or f"No Pareto k is above {self.good_k:.2g}.")
         )
@@ -101,7 +113,7 @@ def leave_one_out(fit: Estimate, ess: float) -> Loo:
     table = pd.DataFrame(
         Pass.over(fit, None, PARTS).summarise(lambda law: score, 3), fit.data.index, ["elpd", "p", "pareto_k"]
     )
-    return Loo(table, min(1 - 1 / math.log10(count), 0.7))
+    return Loo(table, min(1 - 1 / math.log10(count), 0.7), Dependence.of(fit.design.structure, fit.data))
 
 
 def _refitted(left_out: LeftOut) -> Callable[[Block], np.ndarray]:
@@ -119,6 +131,8 @@ def _refitted(left_out: LeftOut) -> Callable[[Block], np.ndarray]:
             typical * shrink * np.sqrt(odds), sd, np.ones_like(sd), where=(sd > 0) & (odds > 1e-9)
         )
         mean = centre - odds * (block.y[:, None] - centre) + stretch * spread
+        if left_out.shift is not None and left_out.sd is not None:
+            mean = centre - left_out.shift[rows, None] + spread * (left_out.sd[rows, None] / (sd + 1e-300))
         held_out = block._replace(mean=mean, sigma=block.sigma * shrink)
         elpd = log_mean_exp(held_out.log_likelihood()) - left_out.optimism[rows]
         k = np.where(leverage[:, 0] < ALONE, np.nan, np.inf)
@@ -152,10 +166,6 @@ def _reweighted(fit: Estimate, efficiency: float) -> Callable[[Block], np.ndarra
     return score
 
 
-def _error_of_sum(values: np.ndarray) -> float:
-    return math.sqrt(len(values)) * float(values.std(ddof=1))
-
-
 def ranking(scores: Mapping[str, Loo]) -> pd.DataFrame:
     """The table of `compare`, for scores of the same rows."""
     order = sorted(scores, key=lambda name: -scores[name].elpd)
@@ -167,7 +177,7 @@ def ranking(scores: Mapping[str, Loo]) -> pd.DataFrame:
             "elpd": score.elpd,
             "se": score.se,
             "difference": gaps.sum(),
-            "difference_se": _error_of_sum(gaps),
+            "difference_se": score.error_of_sum(gaps),
             "p": score.p,
             "high_k": len(score.unreliable),
         }

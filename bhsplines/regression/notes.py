@@ -6,14 +6,12 @@ import numpy as np
 
 from bhsplines.errors import DataWarning, warn
 from bhsplines.inputs import Arrays
+from bhsplines.inputs.lags import lacking
 from bhsplines.inputs.names import listing
 from bhsplines.priors import Dirichlet, LogSpline
 from bhsplines.regression.caps import cap_notes
-from bhsplines.regression.checks.findings import set_aside
-from bhsplines.regression.checks.least_squares import Contrast, disagreement
-from bhsplines.regression.draws import Estimate, RegressionDraws
+from bhsplines.regression.draws import RegressionDraws
 from bhsplines.regression.problem import Problem
-from bhsplines.regression.residuals import Fitted
 
 ROWS, DRAWS = 500, 100  # looked at, evenly through the data and the chains
 NEAR = 0.1  # sigma within this fraction of a bound presses against it
@@ -25,6 +23,8 @@ def gather_notes(
 ) -> tuple[str, ...]:
     """Dropped rows and caps that bind; with a warning, `cautions` and bounds that are pressed against."""
     notes = [f"{arrays.dropped:,} rows with missing values were dropped."] if arrays.dropped else []
+    if arrays.first_rows:
+        notes.append(lacking(arrays.first_rows))
     if missing := problem.design.mean.unidentified:
         notes.append(
             f"This group's rows cannot identify {listing(missing, 20)}, so the summary leaves them missing."
@@ -34,12 +34,6 @@ def gather_notes(
     for note in pressed:
         warn(note, DataWarning)
     return (*notes, *pressed)
-
-
-def cautions(fit: Estimate, arrays: Arrays) -> list[str]:
-    """The findings that must reach a user who never prints the fit."""
-    found = set_aside(fit), disagreement(Contrast(fit, Fitted.of(fit, arrays)).table)
-    return [text for text in found if text]
 
 
 def _sigma_notes(problem: Problem, arrays: Arrays, draws: RegressionDraws) -> list[str]:

@@ -49,9 +49,12 @@ class Options:
     weights: str | None = _option(None, "COLUMN", "the variance of a row is sigma^2 / weight")
     missing: str = _option("raise", ("raise", "drop"), "what to do about incomplete rows (default: raise)")
     wild: str = _option("drop", ("drop", "keep"), "what a robust fit does about wild rows (default: drop)")
+    cluster: Any = _option(None, "COLUMN", "rows that share this column may be dependent; twice for two ways")
+    time: str | None = _option(None, "COLUMN", "the rows' times, for serial correlation, lag() and diff()")
 
     def __post_init__(self) -> None:
-        from bhsplines.inputs.formula import parse_sigma  # late, so that the shell's help needs no JAX
+        from bhsplines.inputs.design import cluster_names  # late, so that the shell's help needs no JAX
+        from bhsplines.inputs.formula import parse_sigma
         from bhsplines.priors import Normal, Prior, Uniform
 
         for name, about in HELP.items():
@@ -72,15 +75,27 @@ class Options:
             )
         for name, interval in (self.bounds or {}).items():
             checks.interval(f"bounds[{name!r}]", interval)
-        if not isinstance(self.weights, str | None):
-            raise InputError(f"weights must be the name of a column, not {type(self.weights).__name__}.")
+        for name in ("weights", "time"):
+            if not isinstance(value := getattr(self, name), str | None):
+                raise InputError(f"{name} must be the name of a column, not {type(value).__name__}.")
+        if (cluster_names(self.cluster) or self.time) and self.assumed_errors != "robust":
+            raise InputError(
+                f'cluster and time need errors="robust"; "{self.assumed_errors}" takes rows as independent.'
+            )
 
     def learn(self, formula: str, data: Any, read: Any) -> Any:
         """`Design.learn` under these options."""
         from bhsplines.inputs import Design
 
         return Design.learn(
-            formula, data, sigma=self.sigma, weights=self.weights, missing=self.missing, read=read
+            formula,
+            data,
+            sigma=self.sigma,
+            weights=self.weights,
+            missing=self.missing,
+            read=read,
+            cluster=self.cluster,
+            time=self.time,
         )
 
     @property

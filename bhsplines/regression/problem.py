@@ -17,10 +17,12 @@ from bhsplines.likelihoods.laws import JOINT_LAWS
 from bhsplines.likelihoods.regression import Linear
 from bhsplines.priors import AdaptiveSpline, Exp, LinearPrior, LogSpline, NoiseSummary, Prior
 from bhsplines.regression.caps import grow_all
+from bhsplines.regression.dependent.covariance import Dependence
+from bhsplines.regression.dependent.groups import Groups
 from bhsplines.regression.draws import RegressionDraws
 from bhsplines.regression.options import Options
 from bhsplines.regression.smooths import SmoothTerm, all_terms
-from bhsplines.regression.standardise import INTERCEPT_SD, Starts, Units, peak_sigma
+from bhsplines.regression.standardise import INTERCEPT_SD, Starts, Units, absorbed, peak_sigma
 from bhsplines.regression.ties import Ties
 from bhsplines.results.curve import Predictor
 from bhsplines.samplers.whitened import Draw
@@ -45,6 +47,8 @@ class Problem:
     ties: Ties
     set_aside: np.ndarray | None = None  # rows that are known to be wild
     finds_wild_rows: bool = True
+    groups: Groups | None = None  # of the absorbed and random effects
+    dependence: Dependence | None = None
     mean_log_scale: tuple[float, ...] = ()  # where the joint pilot starts the mean's terms, if that is known
 
     @classmethod
@@ -72,13 +76,21 @@ class Problem:
                 * (1.0 if arrays.weights is None else arrays.weights)
             )
         )
+        groups = Groups.of(design.mean, arrays.mean)
+        if groups is not None and options.assumed_errors != "robust":
+            raise InputError(
+                'Effects after | need errors="robust". For a joint posterior, write them as C().'
+            )
+        fixed = groups and groups.fixed()
+        usual = usual if fixed is None else absorbed(design.mean, usual, fixed)
+        assert usual.y is not None and usual.mean is not None
         units, mean_matrix = Units.learn(
             design, usual, all(smooth.prior.has_intercept for smooth in of_sigma)
         )
         of_mean = tuple(dataclasses.replace(s, prior=s.prior.in_units(units.residual_sd)) for s in of_mean)
         smooths = (*of_mean, *of_sigma, *shrunk)
-        n, columns = len(arrays.y), arrays.mean.linear.T
-        y = (arrays.y - units.origin @ columns) / units.residual_sd
+        n, columns = len(arrays.y), usual.mean.linear.T
+        y = (usual.y - units.origin @ columns) / units.residual_sd
         weight = (np.ones(n) if arrays.weights is None else arrays.weights) / units.mean_weight
         rows = Points(
             y=y[None],
@@ -113,6 +125,8 @@ class Problem:
             ties,
             set_aside,
             options.wild == "drop",
+            groups,
+            Dependence.of(design.structure, arrays.frame, groups),
         )
 
     @property

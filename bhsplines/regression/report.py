@@ -5,6 +5,7 @@ import textwrap
 import numpy as np
 import pandas as pd
 
+from bhsplines.inputs.groupings import groups_of
 from bhsplines.priors.links import LogLink
 from bhsplines.regression.checks.findings import WIDTH, Check, bullets, format_p, strength
 from bhsplines.regression.draws import Estimate
@@ -34,15 +35,32 @@ def _model(fit: Estimate) -> str:
     return (
         f"{design.formula}, sigma ~ {design.sigma.text}\n"
         f"{len(fit.data):,} rows, {errors}{weights}; {chains} chain{'s' * (chains > 1)} of {draws:,} draws"
-        f"{learnt}"
+        f"{_structure(fit)}{learnt}"
     )
+
+
+def _structure(fit: Estimate) -> str:
+    """The lines on group effects and dependent rows."""
+    lines, structure = [], fit.design.structure
+    for effects in fit.draws.mean.groups:
+        title, count = "Absorbed" if effects.group_sd is None else "Random intercepts", len(effects.mean)
+        sd = "" if effects.group_sd is None else f", sd {_interval(effects.group_sd)}"
+        lines.append(f"{title}: {effects.label}, {count:,} groups{sd}")
+    if structure.ways:
+        ways = [f"{':'.join(way)} ({len(groups_of(fit.data, way)[1]):,})" for way in structure.ways]
+        lines.append(f"Clustered by {' and '.join(ways)}")
+    elif structure.time:
+        lines.append(f"Allowing for serial correlation over {structure.time}")
+    return "".join(f"\n{line}" for line in lines)
 
 
 def _mean(fit: Estimate, check: Check) -> str:
     lines = _more(len(fit.design.mean.shared_names) - MAX_COEFFICIENTS, "summary()")
     if len(gain := check.coefficients["gain"].dropna()):
         span = " to ".join(dict.fromkeys(f"{value:.1f}" for value in (gain.min(), gain.max())))
-        lines.append(f"The standard errors of least squares (HC3) are {span} times these sds.")
+        structure = fit.design.structure
+        kind = "clustered" if structure.ways else "HAC" if structure.time else "HC3"
+        lines.append(f"The standard errors of least squares ({kind}) are {span} times these sds.")
     levels = [f"{curve.label.removeprefix('mean: ')} {_level(curve)}" for curve in fit.draws.mean.curves]
     if levels:
         lines.append(textwrap.fill(f"Most likely levels in the mean: {', '.join(levels)}.", WIDTH))

@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
-from bhsplines.inputs import Arrays, SideData
+from bhsplines.inputs import Arrays, Design, SideData
 from bhsplines.inputs.design import PARTS
 from bhsplines.likelihoods.laws import ErrorLaw
+from bhsplines.regression.dependent.covariance import Dependence
+from bhsplines.regression.dependent.groups import Groups
 from bhsplines.regression.draws import Estimate
 
 
@@ -19,12 +22,14 @@ class Fitted:
     weights: np.ndarray  # ones, for a fit without them
     mean_data: SideData
     sigma_data: SideData
-    mean_parts: list[np.ndarray]  # the linear part, then each smooth
+    mean_parts: list[np.ndarray]  # the linear part, each smooth, then each factor
     eta_parts: list[np.ndarray]
     sigma: np.ndarray
     law: ErrorLaw  # at the posterior median
     is_robust: bool
     is_wild: np.ndarray  # which rows the fit set aside
+    design: Design
+    frame: pd.DataFrame
 
     @classmethod
     def of(cls, fit: Estimate, arrays: Arrays | None = None) -> "Fitted":
@@ -35,11 +40,32 @@ class Fitted:
         eta, law = draws.eta.averages(sigma), draws.law.map(np.median)
         is_wild = np.zeros(len(y), bool) if fit.left_out is None else fit.left_out.is_wild
         parts, fitted_sigma = draws.mean.averages(mean), draws.to_sigma(np.sum(eta, 0))
-        return cls(y, weights, mean, sigma, parts, eta, fitted_sigma, law, fit.left_out is not None, is_wild)
+        return cls(
+            y,
+            weights,
+            mean,
+            sigma,
+            parts,
+            eta,
+            fitted_sigma,
+            law,
+            fit.left_out is not None,
+            is_wild,
+            fit.design,
+            fit.data,
+        )
 
     @cached_property
     def mean(self) -> np.ndarray:
         return np.sum(self.mean_parts, axis=0)
+
+    @cached_property
+    def groups(self) -> Groups | None:
+        return Groups.of(self.design.mean, self.mean_data)
+
+    @cached_property
+    def dependence(self) -> Dependence | None:
+        return Dependence.of(self.design.structure, self.frame, self.groups)
 
     @cached_property
     def is_binary(self) -> bool:

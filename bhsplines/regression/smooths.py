@@ -109,7 +109,7 @@ def smooth_terms(
                 by=by,
                 caps=(int(cap),) * len(maps) if cap else _first_caps(prior, on_cube, maps[0].periodic),
                 can_grow=not cap,
-                centred=of_mean and side.intercept,
+                centred=of_mean and side.parsed.has_level,
             )
         )
     return tuple(terms)

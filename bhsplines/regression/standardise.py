@@ -7,16 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bhsplines.bases.design_matrix import DesignMatrix
+from bhsplines.bases.design_matrix import DesignMatrix, spans
 from bhsplines.errors import InputError
 from bhsplines.inputs import Arrays, Design, Side
+from bhsplines.inputs.names import listing
 from bhsplines.inputs.rank import is_sparse, least_squares, whiten
 from bhsplines.likelihoods import Points
 from bhsplines.priors import Box, LinearPrior, Normal, Uniform
+from bhsplines.regression.dependent.groups import Absorber, Groups, Within
 from bhsplines.runtime.arrays import Array, namespace
 from bhsplines.runtime.stacks import vecmat
 
 HIGH_LEVERAGE = 10  # times the average
+ABSORBED = (
+    1e-7  # the share of a column's spread that fixed effects leave when only their solver's error is left
+)
 WILDEST = 3e6  # residual sds between the fits with and without the rows of high leverage
 
 # Prior standard deviations on the unit-free scale.
@@ -81,6 +86,33 @@ class Units:
         full = np.zeros((p + len(sds),) * 2)
         full[:p, :p], full[p:, p:] = root, np.diag(1 / sds)
         return LinearPrior(full, np.concatenate([target, centres / sds]), box)
+
+
+def absorbed(side: Side, arrays: Arrays, fixed: Groups) -> Arrays:
+    """The response and the mean's linear columns less their fixed effects, which must leave something."""
+    assert arrays.y is not None and arrays.mean is not None
+    weight = np.ones(len(arrays.y)) if arrays.weights is None else arrays.weights
+    smooths = [
+        (one.label, x) for one, (x, by) in zip(side.smooths, arrays.mean.smooths, strict=True) if by is None
+    ]
+    columns = np.column_stack([arrays.mean.linear, *(x for _, x in smooths)])
+    columns, y = columns - columns.mean(0), arrays.y - arrays.y.mean()  # an offset would cost digits
+    within, p = Within.of(Absorber(fixed, weight), columns, y), len(side.names)
+    is_gone = weight @ within.columns**2 <= ABSORBED**2 * (weight @ columns**2)
+    of_smooths = spans([x.shape[1] for _, x in smooths], p)
+    names = [*np.compress(is_gone[:p], side.names).tolist()]
+    names += [label for (label, _), own in zip(smooths, of_smooths, strict=True) if is_gone[own].all()]
+    effects = " + ".join(one.label for one in side.parsed.groupings if not one.is_random)
+    if weight @ within.y**2 <= ABSORBED**2 * (weight @ y**2):
+        raise InputError(
+            f"The effects of {effects} fit every response exactly, as when each group has one row."
+        )
+    if names:
+        raise InputError(
+            f"The effects of {effects} absorb {listing(names, 10)}: nothing of that varies within their "
+            "groups. Leave it out, or make the effects random with (1 | group)."
+        )
+    return arrays._replace(y=within.y, mean=arrays.mean._replace(linear=within.columns[:, :p]))
 
 
 def sigma_slopes(columns: Array, present: Array) -> tuple[Array, Array]:

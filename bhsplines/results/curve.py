@@ -12,6 +12,7 @@ from bhsplines.bases.common import CommonBasis
 from bhsplines.bases.design_matrix import Entries
 from bhsplines.bases.splines import local_basis
 from bhsplines.inputs import SideData
+from bhsplines.results.group_effects import GroupEffects
 
 _GRID_POINTS = (8193, 129, 33)  # per axis, by dimension, between which an average is interpolated
 _GRID_CHUNK = 4096
@@ -154,16 +155,19 @@ class Curve:
 
 @dataclass(frozen=True)
 class Predictor:
-    """Draws of one side of a regression: linear coefficients in the data's units, plus curves."""
+    """Draws of one side of a regression: linear coefficients in the data's units, plus curves and effects."""
 
     linear: np.ndarray  # (chain, draw, column)
     curves: tuple[Curve, ...]
+    groups: tuple[GroupEffects, ...] = ()
 
     def __call__(self, data: SideData) -> np.ndarray:
         """Draws (chain, draw, row)."""
         total = self.linear @ data.linear.T
         for curve, (x, by) in zip(self.curves, data.smooths, strict=True):
             total += curve(x) if by is None else curve(x) * by
+        for effects, codes in zip(self.groups, data.groups, strict=True):
+            total += effects(codes, self.linear).T.reshape(total.shape)
         return total
 
     def by_row(self, data: SideData) -> Callable[[slice], np.ndarray]:
@@ -175,8 +179,14 @@ class Predictor:
             own = np.arange(len(x)) if by is None else np.flatnonzero(by)  # a category's curve has few rows
             terms.append((curve.by_point(x[own]), own, by))
 
+        of_groups = [
+            effects(codes, self.linear) for effects, codes in zip(self.groups, data.groups, strict=True)
+        ]
+
         def evaluate(rows: slice) -> np.ndarray:
             total, (start, stop, _) = np.dot(data.linear[rows], linear), rows.indices(len(data.linear))
+            for draws in of_groups:
+                total += draws[rows]
             for term, own, by in terms:
                 if by is None:
                     total += term(rows)
@@ -187,17 +197,20 @@ class Predictor:
         return evaluate
 
     def averages(self, data: SideData) -> list[np.ndarray]:
-        """The posterior mean (row,) of the linear part, then of each curve's part."""
+        """The posterior mean (row,) of the linear part, then of each curve's and each factor's."""
         parts = [data.linear @ self.linear.mean((0, 1))]
         for curve, (x, by) in zip(self.curves, data.smooths, strict=True):
             rows = slice(None) if by is None else np.flatnonzero(by)
             parts.append(np.zeros(len(x)))
             parts[-1][rows] = curve.average(x[rows]) * (1.0 if by is None else by[rows])
-        return parts
+        return parts + [
+            effects.average(codes) for effects, codes in zip(self.groups, data.groups, strict=True)
+        ]
 
     def take(self, draws: np.ndarray) -> "Predictor":
         """Some of the draws, counted with the chains end to end, as one chain."""
-        return Predictor(take_draws(self.linear, draws), tuple(curve.take(draws) for curve in self.curves))
+        curves, groups = (tuple(part.take(draws) for part in parts) for parts in (self.curves, self.groups))
+        return Predictor(take_draws(self.linear, draws), curves, groups)  # type: ignore[arg-type]
 
 
 def take_draws(values: np.ndarray, draws: np.ndarray) -> np.ndarray:

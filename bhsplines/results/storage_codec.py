@@ -38,6 +38,7 @@ KINDS = {
     "series_basis": "bhsplines.bases:SeriesBasis",
     "convergence": "bhsplines.samplers.convergence:Convergence",
     "curve": "bhsplines.results.curve:Curve",
+    "group_effects": "bhsplines.results.group_effects:GroupEffects",
     "predictor": "bhsplines.results.curve:Predictor",
     "spline_basis": "bhsplines.bases:SplineBasis",
     "unit_map": "bhsplines.bases:UnitMap",

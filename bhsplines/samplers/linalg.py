@@ -41,6 +41,12 @@ def symmetric_eigh(matrices: Array) -> tuple[Array, Array]:
     return values.reshape(matrices.shape[:-1]), vectors.reshape(matrices.shape)
 
 
+def positive_part(matrix: Array) -> Array:
+    """A symmetric matrix with its negative eigenvalues set to zero."""
+    values, vectors = symmetric_eigh(matrix)
+    return (vectors * values.clip(0)[..., None, :]) @ vectors.mT
+
+
 def padded_eigh(matrix: Array, factor: Array) -> tuple[Array, Array]:
     """`eigh(factor' matrix factor)`, at the cost of the columns of `factor` that are not zero."""
     size = len(matrix)

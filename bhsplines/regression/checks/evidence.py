@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import fdtrc, ndtri
 
+from bhsplines.regression.dependent.covariance import Dependence
 from bhsplines.regression.draws import Estimate
 from bhsplines.regression.pilot.squares import bounded_scores, square_bound
 from bhsplines.regression.residuals import Fitted
@@ -60,7 +61,12 @@ def heteroskedasticity(fit: Estimate, fitted: Fitted, leverage: np.ndarray, show
     blocks = [*terms.values(), along_mean]
     ends = np.cumsum([term.columns.shape[1] for term in blocks])
     spans = [np.arange(end - term.columns.shape[1], end) for term, end in zip(blocks, ends, strict=True)]
-    tester = _Tester(np.hstack([term.columns for term in blocks]), _squares if fitted.is_robust else _ranks)
+    dependence = fitted.dependence or (Dependence.by_groups(fitted.groups) if fitted.groups else None)
+    tester = _Tester(
+        np.hstack([term.columns for term in blocks]),
+        _squares if fitted.is_robust else _ranks,
+        dependence and dependence.take(rows),
+    )
     eta = np.sum(fitted.eta_parts, 0)
     residual = (fitted.residual * np.sqrt(fitted.weights))[rows] / np.sqrt(1 - leverage[rows])
 
@@ -116,8 +122,13 @@ def _squares(residual: np.ndarray) -> np.ndarray:
 class _Tester:
     """F tests between sets of columns, beside an intercept."""
 
-    def __init__(self, columns: np.ndarray, to_scores: Callable[[np.ndarray], np.ndarray]) -> None:
-        self.to_scores = to_scores
+    def __init__(
+        self,
+        columns: np.ndarray,
+        to_scores: Callable[[np.ndarray], np.ndarray],
+        dependence: Dependence | None,
+    ) -> None:
+        self.to_scores, self.dependence = to_scores, dependence
         if len(columns):
             columns -= columns[0].copy()  # so that a constant column becomes exactly zero
             columns -= columns.mean(0)
@@ -139,7 +150,25 @@ class _Tester:
         (before, spent), found = explained(given), {}
         for extra in tries:
             after, rank = explained([*given, *extra])
-            if spent < rank < n - 1 and after < total:
+            if spent < rank < n - 1 and after < total and self.dependence is not None:
+                found[rank] = self._for_dependent_rows(scores, given, list(extra), self.dependence)
+            elif spent < rank < n - 1 and after < total:
                 added, left = rank - spent, n - 1 - rank
                 found[rank] = fdtrc(added, left, max(after - before, 0) / added / ((total - after) / left))
         return min(1.0, float(min(found.values())) * len(found)) if found else np.nan
+
+    def _for_dependent_rows(
+        self, scores: np.ndarray, given: list[int], extra: list[int], dependence: Dependence
+    ) -> float:
+        """The explained sum of squares against its own mean and spread (Rao and Scott, 1984).
+
+        A Wald test would invert their covariance, which few clusters cannot estimate.
+        """
+        known = self.columns[:, given] @ generalised_root(self.gram[np.ix_(given, given)])
+        new = self.columns[:, extra] - known @ (known.T @ self.columns[:, extra])
+        new = new[:, np.sum(new**2, 0) > 1e-10 * self.gram[extra, extra]]
+        new = new @ generalised_root(new.T @ new)
+        left = scores - known @ (scores @ known) - new @ (scores @ new)
+        covariance = dependence.scores(new, lambda _: left / left.std()).covariance() * left.var()
+        spread = np.trace(covariance)
+        return fdtrc(spread**2 / np.sum(covariance**2), dependence.df, np.sum((scores @ new) ** 2) / spread)

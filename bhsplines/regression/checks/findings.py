@@ -12,6 +12,7 @@ from bhsplines.inputs.names import listing
 from bhsplines.regression.checks.evidence import Evidence, heteroskedasticity
 from bhsplines.regression.checks.influence import influential_rows
 from bhsplines.regression.checks.least_squares import Contrast, disagreement
+from bhsplines.regression.checks.order import undeclared_dependence
 from bhsplines.regression.checks.shape import error_shape
 from bhsplines.regression.draws import ALONE, Estimate
 from bhsplines.regression.pilot.wild import WILD
@@ -21,6 +22,7 @@ from bhsplines.results.output import printable
 WIDTH = 100
 _LEFT_OVER = 1e-3
 _SHOWN = 3
+_FEW_CLUSTERS = 6  # with fewer, their t law has no fourth moment
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -79,10 +81,10 @@ class Check:
         )
         influential = influential_rows(fit, fitted, contrast)
         findings = (
-            *filter(None, [set_aside(fit), disagreement(coefficients)]),
+            *cautions(fit, fitted, contrast),
             *_about_sigma(evidence, fit.design, fitted),
             *shape.findings,
-            *_about_rows(influential),
+            *_about_rows(influential, fitted.groups is not None),
             *(note for note in notes if "`max_level`" in note),  # a cap that binds
         )
         low, middle, high = np.quantile(fitted.sigma, [0, 0.5, 1]).tolist()
@@ -138,7 +140,37 @@ def strength(p: float) -> str:
     return "strong" if p < 1e-3 else "moderate" if p < 0.01 else "weak" if p < 0.05 else "none"
 
 
-def set_aside(fit: Estimate) -> str:
+def cautions(fit: Estimate, fitted: Fitted, contrast: Contrast) -> list[str]:
+    """The findings that must reach a user who never prints the fit."""
+    found = (
+        _set_aside(fit),
+        undeclared_dependence(fit, fitted, contrast),
+        _few_clusters(fit, fitted, contrast),
+        disagreement(contrast.table),
+    )
+    return [text for text in found if text]
+
+
+def _few_clusters(fit: Estimate, fitted: Fitted, contrast: Contrast) -> str:
+    if (dependence := fitted.dependence) is None:
+        return ""
+    if not dependence.ways:
+        return (
+            f"The series is short, so the intervals rest on {dependence.df} degrees of freedom. They are "
+            "wide, and can still be too short where the correlation is strong."
+        ) * (dependence.df + 1 < _FEW_CLUSTERS)
+    for columns, codes in zip(fit.design.structure.ways, dependence.ways, strict=False):
+        shares = np.bincount(codes, contrast.information)
+        if shares.any() and (worth := float(shares.sum() ** 2 / (shares @ shares))) < _FEW_CLUSTERS:
+            unequal = f", which are so unequal that they count as {worth:.1f}" * (worth < 0.8 * len(shares))
+            return (
+                f"Few clusters: {':'.join(columns)!r} has {len(shares):,}{unequal}. The intervals allow for "
+                "that by their width, but are themselves rough."
+            )
+    return ""
+
+
+def _set_aside(fit: Estimate) -> str:
     """What to say of a robust fit's wild rows; empty if there are none."""
     if fit.left_out is None or not fit.left_out.is_wild.any():
         return ""
@@ -153,7 +185,7 @@ def set_aside(fit: Estimate) -> str:
 def _about_sigma(evidence: Evidence, design: Design, fitted: Fitted) -> list[str]:
     if not evidence.left_over < _LEFT_OVER or (fitted.is_robust and fitted.is_binary):
         return []
-    if lacking := [name for name in design.mean.columns if name not in design.sigma.columns]:
+    if lacking := [name for name in design.mean.parsed.columns if name not in design.sigma.columns]:
         advice = f"Add {listing(lacking)} to `sigma`"
     else:
         advice = "Try s(), te() or by= terms in `sigma`"
@@ -165,7 +197,7 @@ def _about_sigma(evidence: Evidence, design: Design, fitted: Fitted) -> list[str
     ]
 
 
-def _about_rows(influential: pd.DataFrame) -> list[str]:
+def _about_rows(influential: pd.DataFrame, has_groups: bool) -> list[str]:
     findings, rows = [], influential[~influential["wild"].to_numpy()]
 
     def where(mask: pd.Series) -> pd.DataFrame:
@@ -183,7 +215,8 @@ def _about_rows(influential: pd.DataFrame) -> list[str]:
         )
     if len(lone := where(rows["lone"])):
         findings.append(
-            f"Categories of one row ({len(lone):,}): rows {listing(lone.index, _SHOWN)}. They tell nothing "
+            f"{'Groups' if has_groups else 'Categories'} of one row ({len(lone):,}): "
+            f"rows {listing(lone.index, _SHOWN)}. They tell nothing "
             "of the other coefficients or of sigma. To learn their own effects, merge them with others."
         )
     if len(alone := where(rows["alone"] & ~rows["lone"])):

@@ -48,7 +48,10 @@ def influential_rows(fit: Estimate, fitted: Fitted, contrast: Contrast) -> pd.Da
         "influential": is_large[rows],
         "wild": fitted.is_wild[rows],
         "alone": contrast.is_alone[rows],
-        "lone": _is_lone(fit.design.mean, fitted.mean_data.linear)[rows],
+        "lone": (
+            _is_lone(fit.design.mean, fitted.mean_data.linear)
+            | (fitted.groups is not None and fitted.groups.is_lone)
+        )[rows],
     }
     return pd.DataFrame(columns, fit.data.index[rows]).sort_values("shift", ascending=False)
 

@@ -9,11 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
+from scipy.special import stdtr
 
 from bhsplines.bases.design_matrix import DesignMatrix
 from bhsplines.inputs import Side, whiten
+from bhsplines.regression.dependent.covariance import Scores, scores_of
+from bhsplines.regression.dependent.groups import Absorber, Within
 from bhsplines.regression.draws import ALONE, Estimate
+from bhsplines.regression.problem import SET_ASIDE
 from bhsplines.regression.residuals import Fitted
 from bhsplines.samplers.blocks.ridge import generalised_root
 
@@ -23,6 +26,7 @@ _NEGLIGIBLE = 0.2  # in posterior sds: covers Monte Carlo error, and sigma's bei
 _SMALL_CATEGORY = 30  # rows; in fewer, one row is bound to move the category's coefficient
 _BENT = 0.5  # the leverage from which a smooth without its prior bends to a row
 _SHOWN = 6
+_FOLLOWED = 24
 
 
 class Contrast:
@@ -30,24 +34,29 @@ class Contrast:
 
     def __init__(self, fit: Estimate, fitted: Fitted) -> None:
         self._fit, self._fitted, beta = fit, fitted, fit.draws.mean.linear
-        self._matrix, wanted = _columns(fit, fitted)
-        matrix, mean, sd = self._matrix, beta.mean((0, 1)), beta.std((0, 1), ddof=1)
+        matrix, wanted = _columns(fit, fitted)
+        mean, sd = beta.mean((0, 1)), beta.std((0, 1), ddof=1)
         # The posterior mean acts as weighted least squares on these working residuals, with these weights.
         of_residual, of_weight = fitted.law.working(fitted.standardised)
         self._precision = fitted.scale**-2 * of_weight * ~fitted.is_wild
-        plain = _Weighted.of(
-            matrix, fitted.weights * ~fitted.is_wild, fitted.y - fitted.mean_parts[0], wanted, fitted
+        # Random effects are shrunk as under one sigma, whose variance is the rows' average.
+        weight = fitted.weights * ~fitted.is_wild / np.mean(fitted.sigma**2)
+        plain = _Weighted.of(matrix, weight, fitted.y - fitted.mean_parts[0], wanted, fit, fitted)
+        left = fitted.residual * of_residual + np.sum(
+            fitted.mean_parts[1 + len(fit.draws.mean.curves) :], axis=0
         )
-        self._efficient = other = _Weighted.of(
-            matrix, self._precision, fitted.residual * of_residual, wanted, fitted
-        )
+        self._efficient = other = _Weighted.of(matrix, self._precision, left, wanted, fit, fitted)
+        self._matrix = other.matrix
 
         def covariances(one: _Weighted, two: _Weighted) -> np.ndarray:
             return np.vecdot(one.to_beta @ matrix.gram(one.scores * two.scores), two.to_beta)
 
         # Both estimators' errors are sums over the same rows, so their difference is one too.
-        hc3 = np.maximum(covariances(plain, plain), 0)
-        gap = np.maximum(hc3 - 2 * covariances(plain, other) + covariances(other, other), 0)
+        if plain.parts is None or other.parts is None:
+            hc3 = np.maximum(covariances(plain, plain), 0)
+            gap = np.maximum(hc3 - 2 * covariances(plain, other) + covariances(other, other), 0)
+        else:
+            hc3, gap = plain.parts.variances(), plain.parts.less(other.parts).variances()
         # A prior, or a smooth's shrinkage, moves the posterior by about the variance that it removes.
         gap += np.maximum(np.vecdot(other.to_beta, wanted) - sd**2, 0) + (_NEGLIGIBLE * sd) ** 2
 
@@ -58,7 +67,7 @@ class Contrast:
             unknown |= missed > 1e-4 * np.linalg.norm(wanted, axis=1)
         estimate = np.where(unknown, np.nan, mean + wanted @ plain.solution)
         error, z_score = np.where(unknown, np.nan, np.sqrt(hc3)), (estimate - mean) / np.sqrt(gap)
-        p_value = 2 * ndtr(-np.abs(z_score))
+        p_value = 2 * stdtr(fitted.dependence.df if fitted.dependence else np.inf, -np.abs(z_score))
         # One clear disagreement opens the case; then each coefficient is judged alone.
         disagrees = (p_value < _SUSPECT) & (p_value < FALSE_ALARMS * _shares(fit.design.mean)).any()
         table = {"mean": mean, "sd": sd, "least_squares": estimate, "hc3": error, "gain": error / sd}
@@ -73,9 +82,19 @@ class Contrast:
         )
 
     @property
+    def information(self) -> np.ndarray:
+        """Each row's share in what is known of the coefficients."""
+        return self._efficient.leverage - self._efficient.of_effects
+
+    @property
     def is_alone(self) -> np.ndarray:
         """Whether the linear terms pass through each row, whatever its response."""
         return self._linear_leverage > ALONE
+
+    def errors_by_row(self) -> np.ndarray:
+        """Each row's part in the error of each coefficient, for the first few: (row, coefficient)."""
+        fit = self._efficient
+        return (self._matrix @ fit.to_beta[:_FOLLOWED].T) * fit.scores[:, None]
 
     @cached_property
     def shifts(self) -> tuple[np.ndarray, np.ndarray]:
@@ -93,7 +112,7 @@ class Contrast:
         if (p := len(self.table)) == self._matrix.width:
             return self._efficient.leverage
         root = np.pad(generalised_root(self._efficient.gram[:p, :p]), ((0, self._matrix.width - p), (0, 0)))
-        return self._precision * self._matrix.variances(root)
+        return self._precision * self._matrix.variances(root) + self._efficient.of_effects
 
 
 class _Weighted(NamedTuple):
@@ -105,15 +124,46 @@ class _Weighted(NamedTuple):
     to_beta: np.ndarray
     leverage: np.ndarray
     scores: np.ndarray
+    matrix: DesignMatrix  # less what any group effects explain
+    of_effects: np.ndarray | float  # their part of the leverage
+    parts: Scores | None  # of beta's error, unless those are just the rows
 
     @classmethod
     def of(
-        cls, matrix: DesignMatrix, weight: np.ndarray, y: np.ndarray, wanted: np.ndarray, fitted: Fitted
+        cls,
+        matrix: DesignMatrix,
+        weight: np.ndarray,
+        y: np.ndarray,
+        wanted: np.ndarray,
+        fit: Estimate,
+        fitted: Fitted,
     ) -> "_Weighted":
-        root = generalised_root(gram := matrix.gram(weight))
-        solution, leverage = root @ (matrix.sums(weight * y) @ root), weight * matrix.variances(root)
-        scores = weight * _held_out(y - matrix @ solution, 1 - leverage, fitted.scale)
-        return cls(gram, root.shape[1], solution, wanted @ (root @ root.T), leverage, scores)
+        within, gram, score, of_effects = None, np.zeros(()), np.zeros(()), np.zeros(())
+        if fitted.groups is not None:
+            log_sd = [
+                np.log(np.median(one.group_sd)) for one in fit.draws.mean.groups if one.group_sd is not None
+            ]
+            absorber = Absorber(fitted.groups, np.maximum(weight, SET_ASIDE * weight.max()), log_sd)
+            within, of_effects = Within.of(absorber, matrix.to_dense(), y), absorber.leverages.sum(0)
+            matrix, y, (gram, score, _) = DesignMatrix.of(within.columns), within.y, within.of_the_prior()
+        root = generalised_root(gram := matrix.gram(weight) + gram)
+        solution = root @ ((matrix.sums(weight * y) + score) @ root)
+        residual, leverage, parts = y - matrix @ solution, weight * matrix.variances(root) + of_effects, None
+        scores = weight * _held_out(residual, 1 - leverage, fitted.scale)
+        if within is not None or fitted.dependence is not None:
+            found = scores_of(fitted.dependence, within, matrix.to_dense(), weight, residual, solution, root)
+            parts = found.times((wanted @ root).T)
+        return cls(
+            gram,
+            root.shape[1],
+            solution,
+            wanted @ (root @ root.T),
+            leverage,
+            scores,
+            matrix,
+            of_effects,
+            parts,
+        )
 
 
 def _columns(fit: Estimate, fitted: Fitted) -> tuple[DesignMatrix, np.ndarray]:
@@ -123,7 +173,7 @@ def _columns(fit: Estimate, fitted: Fitted) -> tuple[DesignMatrix, np.ndarray]:
     for curve, (x, by) in zip(fit.draws.mean.curves, data.smooths, strict=True):
         # Beside an intercept the fit centres each smooth on its rows, which fixes what the intercept means.
         centred_on = np.ones(len(x), bool) if by is None else by != 0
-        part, block = curve.typical_design(x, centred_on if fit.design.mean.intercept else None)
+        part, block = curve.typical_design(x, centred_on if fit.design.mean.parsed.has_level else None)
         parts.append(part.times(by))
         blocks.append(block)
     matrix = whitening.columns(data.linear).beside(parts, blocks)

@@ -1,11 +1,12 @@
 """The two blocks' designs: the mean's at the rows, and sigma's at points that stand for groups of rows."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,9 @@ from bhsplines.bases.design_matrix import DesignMatrix
 from bhsplines.errors import InputError
 from bhsplines.likelihoods.points import bucket
 from bhsplines.priors import LinearPrior, Term
+from bhsplines.regression.dependent.covariance import Dependence
+from bhsplines.regression.dependent.groups import Groups
+from bhsplines.regression.dependent.sigma import probe_columns, tempered
 from bhsplines.regression.problem import Problem
 from bhsplines.regression.ties import Ties
 from bhsplines.runtime.arrays import Array, namespace
@@ -89,6 +93,12 @@ class TwoBlocks(Protocol):
     def mean_prior(self) -> LinearPrior: ...
     @property
     def sigma_prior(self) -> LinearPrior: ...
+    @property
+    def groups(self) -> Groups | None: ...
+    @property
+    def dependence(self) -> Dependence | None: ...
+    @property
+    def tempering(self) -> Callable[..., tuple[Any, float]] | None: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +134,21 @@ class Blocks:
     @property
     def sigma_prior(self) -> LinearPrior:
         return self.of_pilot.linear_prior
+
+    @property
+    def groups(self) -> Groups | None:
+        return self.problem.groups
+
+    @property
+    def dependence(self) -> Dependence | None:
+        return self.problem.dependence
+
+    @cached_property
+    def tempering(self) -> Callable[..., tuple[Any, float]] | None:
+        """For dependent rows or group effects: `tempered`, with this problem's own arguments."""
+        if self.groups is None and self.problem.dependence is None:
+            return None
+        return functools.partial(tempered, probe_columns(self.of_pilot.rows), self.problem.dependence)
 
     @cached_property
     def of_mean(self) -> Problem:

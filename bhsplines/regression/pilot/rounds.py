@@ -1,9 +1,15 @@
 """The pilot: alternate between Gaussian fits of the mean and of sigma until both have settled."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from bhsplines.bases.design_matrix import Matrix
+import numpy as np
+
+from bhsplines.bases.design_matrix import DesignMatrix, Matrix
+from bhsplines.regression.dependent.covariance import Dependence, Scores, scores_of
+from bhsplines.regression.dependent.groups import Absorber, Within
+from bhsplines.regression.dependent.scales import GroupScale
 from bhsplines.regression.pilot.designs import Blocks, SigmaDesign, TwoBlocks
 from bhsplines.regression.pilot.squares import Squares
 from bhsplines.regression.pilot.wild import wild_residuals, wild_responses
@@ -12,11 +18,15 @@ from bhsplines.runtime.arrays import Array, namespace, pytree, static
 from bhsplines.runtime.stacks import possibly, until
 from bhsplines.samplers.blocks.columns import Columns, Quadratic
 from bhsplines.samplers.blocks.ridge import Ridge, learn_scales
+from bhsplines.samplers.linalg import positive_part
 
 MAX_ROUNDS = 30
 MAX_STEPS = 25  # of sigma's fit within a round
 # A round may change log sigma by this share of its posterior sd, plus a change too small to move a weight.
 SETTLED, NEGLIGIBLE = 0.15, 0.03
+HIDDEN = 0.002  # parameters for each cluster, which is the most share of sigma^2 that they can hide
+WITH_EFFECTS = 0.1  # the share of NEGLIGIBLE that is left where group effects are fitted
+FIRST_LOG_SD = -0.35  # of random intercepts, at which they hold half of the residuals' variance
 WILD_ROUNDS = 3  # in which wild rows keep a bounded say, so that sigma can rise to rows that only seem so
 OBSERVED = 0.75  # the share of the observed curvature in an expansion, beside the expected
 MAX_SPREAD = 0.5  # a variance of log sigma beyond which its normal approximation means little
@@ -24,7 +34,7 @@ MAX_SPREAD = 0.5  # a variance of log sigma beyond which its normal approximatio
 
 @pytree
 class MeanFit:
-    """The mean under given weights, which are zero for padding. The last four arrays are by row."""
+    """The mean under given weights, which are zero for padding. From `precision` on, arrays are by row."""
 
     columns: Columns = static()
     y: Array
@@ -34,6 +44,8 @@ class MeanFit:
     residual: Array
     leverage: Array
     variance: Array  # of the fitted value
+    within: Within | None = None  # the design less any group effects
+    scales: Sequence[GroupScale] = ()  # of the random ones, given this fit
 
     @classmethod
     def of(cls, columns: Columns, y: Array, precision: Array, log_scale: Array) -> "MeanFit":
@@ -45,13 +57,79 @@ class MeanFit:
         leverage = xp.minimum(precision * variance, 1.0)
         return cls(columns, y, fit, fit.log_scale + log_size, precision, residual, leverage, variance)
 
+    @classmethod
+    def with_effects(cls, columns: Columns, y: Array, absorber: Absorber, log_scale: Array) -> "MeanFit":
+        """Under the absorber's weights, with its effects integrated out."""
+        within, precision = Within.of(absorber, columns.dense, y), absorber.weight
+        matrix, (gram, score, total) = DesignMatrix.of(within.columns), within.of_the_prior()
+        of_effects = absorber.leverages.sum(0)
+        likelihood = Quadratic(matrix.gram(precision) + gram, matrix.sums(precision * within.y) + score)
+        rows = len(y) - columns.linear_size - absorber.leverages[~np.array(absorber.groups.is_random)].sum()
+        noise = precision @ within.y**2 + total, np.maximum(rows, 1)
+        fit, log_size = learn_scales(columns, likelihood, log_scale, noise)
+        leverage = np.minimum(of_effects + precision * matrix.variances(fit.root), 1.0)
+        residual, scales = (
+            within.y - matrix @ fit.parameters,
+            GroupScale.all_of(within, fit.parameters, fit.root),
+        )
+        return cls(
+            columns,
+            y,
+            fit,
+            fit.log_scale + log_size,
+            precision,
+            residual,
+            leverage,
+            leverage / precision,
+            within,
+            scales,
+        )
+
+    @classmethod
+    def of_blocks(cls, blocks: TwoBlocks, precision: Array, log_scale: Array, log_sd: Array) -> "MeanFit":
+        """`log_sd` is that of each random factor, if there are any."""
+        if blocks.groups is None:
+            return cls.of(blocks.mean, blocks.y, precision, log_scale)
+        return cls.with_effects(blocks.mean, blocks.y, Absorber(blocks.groups, precision, log_sd), log_scale)
+
+    @property
+    def log_sd(self) -> Array:
+        return None if self.within is None else np.array([scale.typical for scale in self.scales])
+
+    @property
+    def design(self) -> Matrix:
+        """Of the parameters, less what any effects explain."""
+        return self.columns.of_parameters if self.within is None else DesignMatrix.of(self.within.columns)
+
+    def scores(self, dependence: Dependence | None, directions: Array) -> Scores:
+        """Along orthonormal directions of the parameters, for dependent rows or group effects."""
+        columns = self.columns.dense if self.within is None else self.within.columns
+        return scores_of(
+            dependence, self.within, columns, self.precision, self.residual, self.ridge.parameters, directions
+        )
+
+    def hidden(self, dependence: Dependence | None) -> Array:
+        """What the fit takes from each squared residual of dependent rows, beyond its leverage."""
+        if dependence is None or self.ridge.root.shape[1] < HIDDEN * dependence.df:
+            return 0.0
+        rows = self.design @ self.ridge.root
+        excess = self.scores(dependence, self.ridge.root).covariance() - (rows.T * self.precision) @ rows
+        return np.vecdot(rows @ positive_part(excess), rows)
+
     @cached_property
     def quadratic(self) -> Quadratic:
         """The log-likelihood in theta."""
         if not self.columns.spaces:
             return self.ridge.likelihood
-        matrix = self.columns.matrix
-        return Quadratic(matrix.gram(self.precision), matrix.sums(self.precision * self.y))
+        matrix, precision = self.columns.matrix, self.precision
+        if self.within is None:
+            return Quadratic(matrix.gram(precision), matrix.sums(precision * self.y))
+        absorber = self.within.absorber
+        sums = matrix.cross(
+            precision, DesignMatrix.of(np.zeros((len(matrix), 0)), absorber.groups.indicators)
+        )
+        gram = matrix.gram(precision) - sums @ absorber.solve(sums.T)
+        return Quadratic((gram + gram.T) / 2, matrix.sums(precision * self.within.y))
 
     @property
     def spare(self) -> Array:
@@ -100,12 +178,14 @@ class Start(NamedTuple):
     is_wild: Array
     mean_scale: Array
     log_scale: Array
+    log_sd: Array  # of the random intercepts; None without group effects
 
     @classmethod
     def at_least_squares(cls, blocks: TwoBlocks, is_wild: Array) -> "Start":
         zero = 0.0 * blocks.y
         scales = (zero[..., :1] + columns.typical_scales for columns in (blocks.mean, blocks.sigma.columns))
-        return cls(SigmaFit(zero, zero, zero, zero + 1), is_wild, *scales)
+        log_sd = blocks.groups and np.full(len(blocks.groups.random), FIRST_LOG_SD)
+        return cls(SigmaFit(zero, zero, zero, zero + 1), is_wild, next(scales), next(scales), log_sd)
 
 
 def fit_pilot(blocks: Blocks, start: Pilot | None = None) -> Pilot:
@@ -115,7 +195,7 @@ def fit_pilot(blocks: Blocks, start: Pilot | None = None) -> Pilot:
         is_wild = problem.starts.is_misleading | wild_responses(problem.ties) if known is None else known
         first = Start.at_least_squares(blocks, is_wild & problem.finds_wild_rows)
     else:
-        first = Start(start.sigma, start.is_wild, start.mean.log_scale, start.log_scale)
+        first = Start(start.sigma, start.is_wild, start.mean.log_scale, start.log_scale, start.mean.log_sd)
     trial = WILD_ROUNDS if start is None and known is None else 0
     return alternate(blocks, first, trial, problem.finds_wild_rows, blocks.of_sigma.is_log_linear)
 
@@ -129,17 +209,17 @@ def alternate(
     most: int = MAX_ROUNDS,
 ) -> Pilot:
     """Wild rows keep a bounded say for `trial` rounds."""
-    xp, y, weight, ties, blur = namespace(blocks.y), blocks.y, blocks.weight, blocks.ties, blocks.blur
+    xp, weight, ties, blur = namespace(blocks.y), blocks.weight, blocks.ties, blocks.blur
 
     def one_round(done: Array, last: Start) -> tuple[Start, tuple, Array]:
         sigma, is_wild = last.sigma, last.is_wild
-        mean = MeanFit.of(blocks.mean, y, sigma.precision(weight, is_wild), last.mean_scale)
+        mean = MeanFit.of_blocks(blocks, sigma.precision(weight, is_wild), last.mean_scale, last.log_sd)
         count, held_out = mean.spare, sigma.expected(sigma.pull)
         factor = weight * (count > 0)
         if possibly(is_wild):  # what the residual of a row that was set aside would have been with it
             left = 1 / (1 + is_wild * weight * mean.variance / held_out)
             count, factor = count * left, factor * left**2
-        raw = factor * mean.residual**2 + count * blur**2
+        raw = factor * (mean.residual**2 + mean.hidden(blocks.dependence)) + count * blur**2
         if finds_wild_rows:
             is_wild = wild_residuals(raw / (xp.maximum(count, 1e-300) * held_out), count, ties)
         if possibly(is_out := is_wild & (done >= trial)):
@@ -148,15 +228,24 @@ def alternate(
             factor * ties.squares(mean.residual, mean.variance) + count * blur**2 if ties.has_heap else None
         )
         given = count, xp.copysign(xp.sqrt(raw), mean.residual), steadier, sigma.variance, sigma.pull, is_wild
-        squares = Squares.of(*given)
+
+        def squares_of(is_bounded: bool) -> tuple[Squares, float]:
+            squares = Squares.of(*given, is_bounded=is_bounded)
+            if blocks.tempering is None:
+                return squares, 1.0
+            return blocks.tempering(squares, sigma.variance, given[1], mean.within and mean.within.absorber)
+
+        squares, rate = squares_of(True)
         sigma, log_scale = fit_sigma(blocks, squares, sigma, last.log_scale)
-        change = xp.max(xp.abs(sigma.eta - last.sigma.eta) - SETTLED * xp.sqrt(sigma.spread), axis=-1)
+        change = xp.max(xp.abs(sigma.eta - last.sigma.eta) / rate - SETTLED * xp.sqrt(sigma.spread), axis=-1)
+        if mean.within is not None:  # here the weights also decide what the residuals say of sigma
+            change = max(change / WITH_EFFECTS, np.max(np.abs(mean.log_sd - last.log_sd), initial=0.0))
         is_known = xp.all((is_wild == last.is_wild) & (is_wild == is_out), axis=-1)
         if not is_log_linear:  # under another link, sigma's level cannot be moved alone
-            squares = Squares.of(*given, is_bounded=False)
+            squares = squares_of(False)[0]
         # Negated, so that a lane of NaN does not hold up its stack.
         is_settled = (done > 0) & is_known & ~(change >= NEGLIGIBLE)
-        return Start(sigma, is_wild, mean.log_scale, log_scale), (mean, squares), is_settled
+        return Start(sigma, is_wild, mean.log_scale, log_scale, mean.log_sd), (mean, squares), is_settled
 
     last, (mean, squares), is_settled = until(one_round, start, most)
     return Pilot(mean, last.sigma, squares, last.is_wild, last.log_scale, is_settled)

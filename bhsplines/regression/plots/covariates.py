@@ -135,7 +135,10 @@ class Covariates:
     @cached_property
     def _categorical(self) -> set[str]:
         factors = [factor for side in self.sides for factor in side.parsed.factors if factor.categorical]
-        return {name for factor in factors for name in factor.expression.columns}
+        of_groups = set(self.sides[0].parsed.group_columns) - {
+            n for side in self.sides for n in side.parsed.columns
+        }
+        return {name for factor in factors for name in factor.expression.columns} | of_groups
 
     @cached_property
     def _typical(self) -> dict[str, pd.api.extensions.ExtensionArray]:
@@ -145,6 +148,15 @@ class Covariates:
                 typical[name] = column.mode().array[:1]
             elif name in self.names or name == self.fit.design.weights:
                 typical[name] = column.sort_values().array[len(column) // 2 :][:1]
+        if (
+            mean := self.fit.draws.mean
+        ).groups:  # a row whose effects are typical, since its groups exist together
+            codes = self.fit.design.apply(self.rows, parts=("mean",)).mean.groups  # type: ignore[union-attr]
+            total = np.sum(
+                [effects.average(own) for effects, own in zip(mean.groups, codes, strict=True)], axis=0
+            )
+            row = np.argsort(total)[len(total) // 2]
+            typical |= {name: self.rows[name].array[row:][:1] for name in self.sides[0].parsed.group_columns}
         return typical
 
     def _commonest(self, name: str, most: int) -> pd.Index:

@@ -6,9 +6,12 @@ import functools
 import jax
 import numpy as np
 
+from bhsplines.bases.design_matrix import DesignMatrix
 from bhsplines.likelihoods.blocks import SquaresBlock
 from bhsplines.priors import Link
 from bhsplines.regression import joint
+from bhsplines.regression.dependent.covariance import Dependence
+from bhsplines.regression.dependent.sigma import cluster_pull
 from bhsplines.regression.pilot.designs import Blocks, SigmaDesign
 from bhsplines.regression.pilot.rounds import (
     MeanFit,
@@ -21,6 +24,7 @@ from bhsplines.regression.pilot.rounds import (
 from bhsplines.regression.problem import Problem
 from bhsplines.runtime.arrays import Array, namespace
 from bhsplines.runtime.backend import Backend
+from bhsplines.runtime.stacks import totals
 from bhsplines.samplers.blocks import schedule
 from bhsplines.samplers.blocks.proposal import Pool, Proposal
 from bhsplines.samplers.blocks.tails import FEW_ANCHORS, MANY_ANCHORS, LogSigma
@@ -32,6 +36,7 @@ from bhsplines.samplers.whitened import Draw
 # Draws from which the mean and the variance of log sigma at each row come. Their Monte Carlo errors, 2%
 # of a posterior sd and 7% of a variance, move no weight that matters.
 MEAN_DRAWS, VARIANCE_DRAWS = 2048, 384
+LEADING = 0.95  # of the variance of log sigma, in sums over groups; the rest is in wiggles that cancel there
 
 
 class SigmaBlock:
@@ -108,11 +113,17 @@ def sigma_at_rows(blocks: Blocks, pilot: Pilot, problem: Problem, draw: Draw) ->
     theta = np.vstack(
         [linear.T, *(space.lift(level[:, i], smooth[i]) for i, space in enumerate(design.columns.spaces))]
     )
-    return sigma_from_draws(design, pilot, theta, None if problem.is_log_linear else problem.model.link)
+    return sigma_from_draws(
+        design, pilot, theta, None if problem.is_log_linear else problem.model.link, blocks.problem.dependence
+    )
 
 
 def sigma_from_draws(
-    design: SigmaDesign, pilot: Pilot, theta: Array, link: Link | None = None
+    design: SigmaDesign,
+    pilot: Pilot,
+    theta: Array,
+    link: Link | None = None,
+    dependence: Dependence | None = None,
 ) -> tuple[SigmaFit, Array]:
     """From `theta` (size, draw) and any link but the log; and the pull that would bias the mean.
 
@@ -128,17 +139,35 @@ def sigma_from_draws(
         eta = np.log(link.variance(eta)) / 2
     fitted = SigmaFit.of(design, pilot.squares, eta, spread)
     own = 1 - _shared(pilot.mean, design, root) / xp.maximum(design.by_row(of_eta), 1e-300)
-    return fitted, pilot.squares.pull(fitted.variance, fitted.spread * own.clip(0, 1))
+    if dependence is None or not dependence.ways:
+        return fitted, pilot.squares.pull(fitted.variance, fitted.spread * own.clip(0, 1))
+    # A whole cluster is left out of its own weights.
+    roots = design.by_row(matrix @ _leading(matrix, root) * np.sqrt(spread / of_eta)[:, None])
+    pull = cluster_pull(pilot.squares, fitted.variance, roots, dependence.ways[0])
+    return fitted._replace(pull=pull), pull * own.clip(0, 1)
 
 
 def _shared(mean: MeanFit, design: SigmaDesign, root: Array) -> Array:
     """sum_j H_ij C_ij at each row, where the covariance of sigma's theta is root root'."""
-    xp, of_rows, of_points = namespace(root), mean.columns.of_parameters, design.columns.matrix
-    totals = design.total_of_parts(
+    xp, of_rows, of_points = namespace(root), mean.design, design.columns.matrix
+    sums = design.total_of_parts(
         (rows, part * mean.precision[..., rows, None]) for rows, part in of_rows.products(mean.ridge.root)
     )
-    table = of_points @ (root @ (root.mT @ of_points.sums(totals)))
-    return xp.concatenate(
+    table = of_points @ (root @ (root.mT @ of_points.sums(sums)))
+    shared = xp.concatenate(
         [xp.vecdot(part, design.by_row(table, rows)) for rows, part in of_rows.products(mean.ridge.root)],
         axis=-1,
     )
+    if mean.within is None:
+        return shared
+    # The effects' part of H is taken as the largest factor's weighted averages.
+    groups, leverages = mean.within.absorber.groups, mean.within.absorber.leverages
+    codes, roots = groups.codes[groups.largest], design.by_row(of_points @ _leading(of_points, root))
+    averages = totals(codes, roots * leverages[groups.largest][:, None], codes.max() + 1)
+    return shared + np.einsum("ij,ij->i", roots, averages[codes])
+
+
+def _leading(matrix: DesignMatrix, root: np.ndarray) -> np.ndarray:
+    """A few columns that stand for `root`, by holding nearly all the variance at the points."""
+    values, vectors = np.linalg.eigh(root.T @ matrix.gram(np.ones(len(matrix))) @ root)
+    return root @ vectors[:, -1 - np.searchsorted(values[::-1].cumsum(), LEADING * values.sum()) :]

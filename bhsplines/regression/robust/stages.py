@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bhsplines.inputs import Arrays
 from bhsplines.regression import joint
 from bhsplines.regression.draws import LeftOut, RegressionDraws
 from bhsplines.regression.pilot.caps import settle
@@ -15,10 +16,12 @@ from bhsplines.regression.pilot.rounds import MeanFit, Pilot, SigmaFit, fit_pilo
 from bhsplines.regression.pilot.squares import Squares
 from bhsplines.regression.problem import Problem
 from bhsplines.regression.robust import mean_block
+from bhsplines.regression.robust.dependent_mean import DependentMean
 from bhsplines.regression.robust.law import learn_law, square_variance
 from bhsplines.regression.robust.sigma_block import SigmaBlock, sample_with_moves, sigma_at_rows
 from bhsplines.runtime.arrays import Array, namespace
 from bhsplines.runtime.backend import Backend
+from bhsplines.samplers.blocks.proposal import Proposal
 from bhsplines.samplers.convergence import Attempt, Convergence
 from bhsplines.samplers.schedule import MixesPoorly, Sampled
 from bhsplines.samplers.settings import Sampling
@@ -44,20 +47,32 @@ class ByRow(NamedTuple):
 
 
 def sample(
-    problem: Problem, without: Callable[[np.ndarray], Problem], settings: Sampling, backend: Backend
+    problem: Problem,
+    arrays: Arrays,
+    without: Callable[[np.ndarray], Problem],
+    settings: Sampling,
+    backend: Backend,
 ) -> RobustFit:
     """`without(rows)` is the problem in the units of the other rows, since wild ones swamp least squares."""
     settings.draw_range(problem.size)
     blocks, pilot = settle(problem)
     if pilot.is_wild.any():
         blocks, pilot = settle(without(pilot.is_wild))
-    seeds = np.random.SeedSequence(settings.seed).spawn(3)
+    seeds = np.random.SeedSequence(settings.seed).spawn(4)
     blocks, pilot, of_sigma, sigma = _sample_sigma(blocks, pilot, settings, seeds[0], backend)
     fitted, own_pull = sigma_at_rows(blocks, pilot, of_sigma, sigma.draws)
     weighted, by_row = weigh_rows(blocks, pilot, fitted, own_pull)
-    mean = mean_block.sample_mean(blocks, weighted, fitted.spread, settings, seeds[1], backend, sigma.count)
+    dependent = blocks.tempering and DependentMean.of(blocks, weighted, fitted.spread)
+    quadratic = (
+        dependent.quadratic if dependent else mean_block.sandwich(blocks.ties, weighted, fitted.spread)
+    )
+    proposal = Proposal.of(blocks.mean, quadratic, blocks.mean_prior, weighted.log_scale)
+    mean = mean_block.sample_mean(blocks, proposal, quadratic, settings, seeds[1], backend, sigma.count)
     sigma.keep_up_with(mean)
     draws, left_out = with_the_law(blocks.of_mean, mean.draws, of_sigma, sigma.draws, by_row, seeds[2])
+    if dependent:
+        draws = dataclasses.replace(draws, mean=dependent.predictor(proposal, mean.draws, arrays, seeds[3]))
+        left_out = dependent.left_out(left_out, fitted.pull)
     convergence = Convergence.of_blocks({"sigma": sigma.convergence, "mean": mean.convergence})
     return RobustFit(blocks.with_sigma(of_sigma).problem, draws, convergence, left_out)
 
@@ -65,7 +80,9 @@ def sample(
 def weigh_rows(blocks: TwoBlocks, pilot: Pilot, fitted: SigmaFit, own_pull: Array) -> tuple[MeanFit, ByRow]:
     """The mean under its final weights, given sigma's posterior."""
     xp, weight, is_wild = namespace(own_pull), blocks.weight, pilot.is_wild
-    fit = MeanFit.of(blocks.mean, blocks.y, fitted.precision(weight, is_wild, own_pull), pilot.mean.log_scale)
+    fit = MeanFit.of_blocks(
+        blocks, fitted.precision(weight, is_wild, own_pull), pilot.mean.log_scale, pilot.mean.log_sd
+    )
     # Halfway between sigma with the row and without it, the residuals are as large as new errors.
     z, spare = fit.residual * xp.sqrt(weight) * xp.exp(fitted.pull / 2 - fitted.eta), fit.spare * ~is_wild
     return fit, ByRow(

@@ -42,6 +42,9 @@ class StackedBlocks(NamedTuple):
     slopes: Array  # from sigma's unit-free parameters to the coefficients of its unshrunk columns
     averages: list[Array | None]  # of the common basis over the rows, for a term of the mean that is centred
     is_unusual: Array  # nearly collinear, or decided by rows of high leverage
+    groups: None = None  # dependent rows are fitted alone
+    dependence: None = None
+    tempering: None = None
 
     @classmethod
     def of(cls, stack: Stack) -> "StackedBlocks":

@@ -60,7 +60,7 @@ class Model:
 
     @property
     def can_stack(self) -> bool:
-        """Whether its errors are robust or normal, and log sigma is linear in normal parameters."""
+        """For independent rows, robust or normal errors, and a log sigma linear in normal parameters."""
         options = self.options
         of_sigma, of_mean = (
             [prior for prior in (choice.values() if isinstance(choice, Mapping) else [choice]) if prior]
@@ -68,6 +68,7 @@ class Model:
         )
         return (
             options.assumed_errors != "student"
+            and not (options.cluster or options.time or self._parsed[1][0].groupings)
             and isinstance(options.beta_prior, Normal | None)
             and all(isinstance(prior, AdaptiveSpline) and prior.floor is None for prior in of_sigma)
             and all(prior.is_built_in for prior in of_sigma + of_mean)

@@ -139,6 +139,11 @@ class Columns(Layout):
     def of_parameters(self) -> Any:
         return self.matrix.times(self.top)
 
+    @cached_property
+    def dense(self) -> np.ndarray:
+        """`of_parameters`, as an array."""
+        return self.of_parameters.to_dense()
+
 
 def by_value(codes: np.ndarray) -> list[tuple[int, np.ndarray]]:
     """Each whole number that occurs in `codes`, with its positions."""

@@ -1,0 +1,1 @@
+"""Dependent rows: group effects, clusters and time order. See docs/method.md."""
