@@ -44,6 +44,7 @@ class DependentMean(NamedTuple):
             # Few clusters cannot show how many directions go together, and a singular estimate would pin a
             # curve to its noise. So a curve's directions keep only the share of that which they can show.
             kept = np.full(covariance.shape, max(1 - len(covariance) / dependence.df, 0.0))
+            kept[:p], kept[:, :p] = 0.0, 0.0  # through these, shrinking a curve would move the coefficients
             kept[:p, :p] = 1.0
             np.fill_diagonal(kept, 1.0)
             # The t tails come later, and only for coefficients under the flat prior.
