@@ -1,6 +1,7 @@
 """Seconds to a converged fit of each real job with default settings, beside mgcv's point fit.
 
     python -m benchmarks.job_times FOLDER [--rscript RSCRIPT] [--only NAME] [--errors LAW] [--no-cold]
+        [--dependent]
 
 FOLDER is as in benchmarks/jobs.py. Each job has a new process with no cache, which first fits another,
 small model. The job's first call there is a new formula in a running process, and the later calls have
@@ -8,6 +9,7 @@ other seeds. The cold times run from starting Python to a printed fit of a CSV f
 """
 
 import argparse
+import json
 import multiprocessing
 import os
 import subprocess
@@ -25,7 +27,11 @@ from benchmarks.jobs import Job, read_jobs
 from benchmarks.peers import mgcv_jobs
 from benchmarks.peers.scripts import NUMPYRO
 
-SCRIPT = "import sys, bhsplines as bh; print(bh.regress(sys.argv[1], sys.argv[2], sigma=sys.argv[3] or None))"
+SCRIPT = "import json, sys, bhsplines as bh; print(bh.regress(data=sys.argv[1], **json.loads(sys.argv[2])))"
+
+
+def arguments_of(job: Job) -> dict:
+    return {"formula": job.formula, "sigma": job.sigma} | (job.dependent or {})
 
 
 def calls(job: Job, errors: str | None, later: int) -> tuple[list[float], int]:
@@ -34,7 +40,7 @@ def calls(job: Job, errors: str | None, later: int) -> tuple[list[float], int]:
     bh.regress("y ~ 1", {"y": np.sin(np.arange(50))})
     seconds, converged = [], 0
     for seed in range(later + 1):
-        fit, taken = timed(bh.regress, job.formula, job.data, sigma=job.sigma, errors=errors, seed=seed)
+        fit, taken = timed(bh.regress, data=job.data, **arguments_of(job), errors=errors, seed=seed)
         seconds, converged = [*seconds, taken], converged + fit.converged
     return seconds, converged
 
@@ -43,7 +49,7 @@ def cold_starts(job: Job) -> list[float]:
     """With an empty cache, and then with what that process left in it."""
     with tempfile.TemporaryDirectory() as folder:
         job.data.to_csv(path := Path(folder) / "data.csv", index=False)
-        command = [sys.executable, "-W", "ignore", "-c", SCRIPT, job.formula, path, job.sigma or ""]
+        command = [sys.executable, "-W", "ignore", "-c", SCRIPT, path, json.dumps(arguments_of(job))]
         environment = os.environ | {"BHSPLINES_CACHE": folder}
         return [timed(subprocess.check_output, command, env=environment)[1] for _ in range(2)]
 
@@ -57,6 +63,7 @@ def main() -> None:
     parser.add_argument("--later", type=int, default=5, help="how many later calls")
     parser.add_argument("--limit", type=float, default=120, help="seconds for all the calls of a job")
     parser.add_argument("--no-cold", action="store_true")
+    parser.add_argument("--dependent", action="store_true", help="panels and series, declared as such")
     options = parser.parse_args()
     os.environ["BHSPLINES_CACHE"], has_cold = "off", not (options.no_cold or options.errors)
     print(machine(), end="\n\n")
@@ -64,6 +71,10 @@ def main() -> None:
     table = Table(*headings, *["mgcv", "Ratio"] * bool(options.rscript), *["Cold", "Cold, cached"] * has_cold)
     ratios = []
     for job in read_jobs(options.folder, options.only):
+        if not options.dependent:
+            job = job._replace(dependent=None)
+        elif job.dependent is None:
+            continue
         cells = [job.name, f"{len(job.data):,}"]
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             try:

@@ -12,6 +12,7 @@ class Job(NamedTuple):
     formula: str
     sigma: str | None
     data: pd.DataFrame
+    dependent: dict | None = None  # the arguments of `regress` that allow for dependent rows, if it has them
 
 
 def read_jobs(folder: Path, only: list[str] | None = None) -> list[Job]:
@@ -19,13 +20,15 @@ def read_jobs(folder: Path, only: list[str] | None = None) -> list[Job]:
     found = []
     for job in json.loads((folder / "jobs" / "jobs.json").read_text()):
         formula = job["formula"] + "".join(f" + C({name})" for name in job.get("fixed", ()))
-        found.append((job["name"], formula, None, folder / "jobs"))
+        own = {name: job[name] for name in ("cluster", "time") if name in job}
+        absorbed = " | ".join(filter(None, [job["formula"], " + ".join(job.get("fixed", ()))]))
+        found.append((job["name"], formula, None, folder / "jobs", own and own | {"formula": absorbed}))
     for case in json.loads((folder / "regression" / "cases.json").read_text()):
-        found.append((case["name"], case["mean"], case["sigma"], folder / "regression"))
+        found.append((case["name"], case["mean"], case["sigma"], folder / "regression", None))
     if unknown := set(only or ()) - {name for name, *_ in found}:
         raise SystemExit(f"No job is named {', '.join(sorted(unknown))}.")
     return [
-        Job(name, formula, sigma, pd.read_csv(place / f"{name}.csv"))
-        for name, formula, sigma, place in found
+        Job(name, formula, sigma, pd.read_csv(place / f"{name}.csv"), dependent or None)
+        for name, formula, sigma, place, dependent in found
         if not only or name in only
     ]

@@ -61,13 +61,13 @@ def test_regress_gives_the_python_result(engel_fit, tmp_path, capsys):
 
 def test_a_warning_is_one_plain_line(capsys):
     assert main([*ENGEL, "--draws", "20"]) == 0
-    (warning,) = capsys.readouterr().err.splitlines()
-    assert warning.startswith("Warning: NOT CONVERGED")
+    first, second = capsys.readouterr().err.splitlines()
+    assert first.startswith("Warning: NOT CONVERGED") and second.startswith("Warning: The residuals are")
 
 
 def test_every_argument_of_regress_has_a_flag(calls):
     flags = "--errors student --weights w --wild keep --missing drop --bounds x=-1,1e3 --bounds a=b=0,1"
-    flags += " --chains 2 --draws 9"
+    flags += " --chains 2 --draws 9 --cluster a --cluster b --time t"
     flags += " --target-ess 50 --seed 0 --no-progress --sep tab --decimal , --thousands . --encoding cp1250"
     flags += " --sheet 2 --no-dayfirst --na-values=-999 --na-values ? --beta-prior Uniform(-5,5)"
     flags += (
@@ -83,6 +83,8 @@ def test_every_argument_of_regress_has_a_flag(calls):
         "errors": "student",
         "wild": "keep",
         "weights": "w",
+        "cluster": ["a", "b"],
+        "time": "t",
         "missing": "drop",
         "read": bh.ReadOptions("\t", ",", ".", "cp1250", "2", False, ("-999", "?")),
         "chains": 2,

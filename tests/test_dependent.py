@@ -199,3 +199,20 @@ def test_few_clusters_and_groups_of_one_row_are_named():
         fit.check().findings
     )
     np.testing.assert_allclose(*(one.summary()[["mean", "sd"]] for one in (fit, without)), rtol=0.02)
+
+
+def test_fixed_effects_are_scored_alike_however_they_are_written():
+    table, options = panel(), {"sigma": "1", "cluster": "firm"}
+    fits = {name: bh.regress(f"y ~ x {name}", table, **options) for name in ("| firm", "+ C(firm)")}
+    assert abs(bh.compare(fits)["difference"].min()) < 0.1 * fits["| firm"].loo().p
+    with pytest.raises(bh.InputError, match="only one has fixed effects"):
+        bh.compare(fits | {"pooled": bh.regress("y ~ x", table, **options)})
+
+
+def test_a_default_that_overlooks_the_dependent_factor_is_flagged():
+    table = panel(years=30)
+    with pytest.warns(bh.DataWarning, match="clustered by 'year' by default. Clustering by 'firm' would"):
+        bh.regress("y ~ x | year + firm", table, sigma="1")
+    fit = bh.regress("y ~ x | firm + year", table, sigma="1")
+    sd = fit.group_effects("year")["sd"]  # a random walk is nearest its own average in the middle
+    assert not fit.notes and sd.iloc[0] > 1.25 * sd.iloc[15] < sd.iloc[-1]

@@ -38,6 +38,14 @@ def test_calendar_steps_count_as_one_period(step):
     assert arrays.first_rows == 2 and arrays.mean.linear[0, 1] == table.y[58]
 
 
+def test_a_period_is_the_shortest_step():
+    years = np.r_[1990:1996, 1997:2014:2]
+    arrays = Design.learn("diff(y) ~ 1", {"t": years, "y": years + np.sin(years) / 100}, time="t")[1]
+    np.testing.assert_allclose(arrays.y, [1] * 5, atol=0.02)
+    with pytest.raises(bh.InputError, match=r"lag\(y, 9\).*a step of 1 in 't'"):
+        Design.learn("y ~ lag(y, 9)", {"t": years[4:], "y": np.sin(years[4:])}, time="t")
+
+
 def test_the_order_of_the_rows_does_not_matter():
     series = TABLE.assign(t=np.random.default_rng(0).permutation(400)[: len(TABLE)])
     one, two = (
@@ -56,6 +64,7 @@ def test_the_order_of_the_rows_does_not_matter():
         ("y ~ lag(center(x))", {"time": "year"}, r"center\(\) outside"),
         ("y ~ x + state + s(year) | firm + year", {}, r"firm \+ year absorb 'state', 's\(year\)'"),
         ("y ~ x | z", {}, "each group has one row"),
+        ("y ~ x + (1 | z)", {}, "some with several rows"),
         ("y ~ x | log(z)", {}, "plain columns"),
         ("y ~ x | firm + firm", {}, "twice"),
         ("y ~ x + (x | firm)", {}, r"\(1 \| group\)"),

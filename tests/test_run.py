@@ -291,12 +291,7 @@ def test_a_drift_with_a_written_diffusion_equals_the_python_fit():
         'diffusion = "sqrt(2 + x ** 2 / 9)"\nsubsteps = 1'
     )
     assert main(RUN) == 0
-    fit = bh.drift(
-        nino["x"],
-        nino["t"],
-        diffusion=lambda x: np.sqrt(2 + x**2 / 9),
-        substeps=1,
-        seed=dataset_seed(0, "nino"),
-    )
+    paths = {"nino": (nino["x"], nino["t"])}
+    fit = bh.drift_many(paths, diffusion=lambda x: np.sqrt(2 + x**2 / 9), substeps=1)["nino"]
     assert list(table("summary")["coefficient"]) == list(fit.summary().index)
     np.testing.assert_allclose(table("summary")["mean"], fit.summary()["mean"], rtol=1e-6)

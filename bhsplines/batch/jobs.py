@@ -93,9 +93,9 @@ class Job:
             raise InputError(f"{self.content.name} changed during the run. Run the command again.")
         else:
             tables = {"summary": self._coefficients(fit)}
-        tables["datasets"] = [{} if fit is None else about(fit)]
         if self.model == "regress" and fit is not None and len(fit.design.sigma.shared_names) > 1:
             tables["sigma_summary"] = self._coefficients(fit, of_sigma=True)
+        tables["datasets"] = [{} if fit is None else about(fit)]
         seconds = round(cost.seconds + time.perf_counter() - began, 3)
         tables["timings"] = [{"seconds": seconds, "device": cost.device}]
         return Outcome(tables, saved=_file_of(fit) if self.save and fit is not None else None)

@@ -242,6 +242,12 @@ class Design:
         _check_rows(len(table.labels), len(whole.labels) - len(table.labels), FEWEST_ROWS)
         structure, placed = Structure.learn(table, cluster, time, mean_terms.groupings), len(table.labels)
         table = with_lags(table, lags, structure).only([*roles, *placing]) if lags else table
+        if lags and len(table.labels) < FEWEST_ROWS:
+            raise InputError(
+                f"Too few rows have the earlier periods of {listing(list(lags))}. One period is a step of "
+                f"{structure.period:g} in {time!r}, and a longer step is a gap. To ignore gaps, number "
+                "the periods."
+            )
         first_rows, table = placed - len(table.labels), table.complete(missing, advice) if lags else table
         dropped = len(whole.labels) - len(table.labels) - first_rows
         _check_rows(len(table.labels), dropped, FEWEST_ROWS)
@@ -327,7 +333,7 @@ class Design:
         whole = load(new, source_roles(roles, lags, unit, time), read)
         table = with_lags(whole.complete(among=[*unit, time]), lags, self.structure).only(roles)
         if count := len(whole.labels) - len(table.labels):
-            advice = f"To give earlier values, add the column {listing([n for n in lags if n in roles])}."
+            advice = f"To give earlier values, add {listing([n for n in lags if n in roles])}."
             if not len(table.labels):
                 raise InputError(f"No row has the earlier periods that lag() or diff() needs. {advice}")
             warn(

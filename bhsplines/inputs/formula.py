@@ -80,7 +80,7 @@ class _Parser:
         advice = {
             "/": "put arithmetic inside I()",
             ".": "name each column",
-            "|": "write (1 | group) for random intercepts, or end with one | and the fixed effects",
+            "|": "write (1 | group), as there are no random slopes, or end with one | and the fixed effects",
         }.get(token.text, "join terms with + - * : and put a name with spaces or signs in `back-quotes`")
         if token.kind == "number":
             advice = "put arithmetic inside I(), and a name that starts with a digit in `back-quotes`"

@@ -11,6 +11,7 @@ from bhsplines.inputs.categories import label_of
 from bhsplines.inputs.groupings import Grouping, groups_of
 from bhsplines.inputs.table import Table
 
+UNEVEN = 1.25  # steps within this factor are one period, as are months of 28 and 31 days
 FEWEST = 3  # clusters; with two, the intervals would be a Cauchy law's
 
 
@@ -20,7 +21,8 @@ class Structure(NamedTuple):
     ways: tuple[tuple[str, ...], ...] = ()  # the columns of each way of clustering
     time: str | None = None
     unit: tuple[str, ...] = ()  # the columns that tell a panel's series apart
-    period: float = 1.0  # the usual step of `time`, in days for dates
+    period: float = 1.0  # the shortest step of `time`, in days for dates
+    is_default: bool = False  # `cluster` did not name the ways
 
     @classmethod
     def learn(
@@ -32,11 +34,12 @@ class Structure(NamedTuple):
             [one.columns for one in groupings if not one.is_random],
         )
         if time is None:
-            return cls(ways or tuple(fixed[:1]))
+            return cls(ways or tuple(fixed[:1]), is_default=not ways)
         times = np.unique(table.numbers(time))
         if len(times) < 2:
             raise InputError(f"The time {time!r} is the same in every row.")
-        found = cls(ways, time, (), float(np.quantile(np.diff(times), 0.5, method="lower")))
+        steps = np.diff(times)
+        found = cls(ways, time, (), float(np.median(steps[steps < UNEVEN * steps.min()])), not ways)
         # The unit is the first of these in which no time is repeated.
         candidates = [one for one in (*ways, (), *(g.columns for g in groupings)) if time not in one]
         repeats = [
@@ -56,7 +59,11 @@ class Structure(NamedTuple):
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> "Structure":
         return cls(
-            tuple(map(tuple, saved["ways"])), saved["time"], tuple(saved["unit"]), float(saved["period"])
+            tuple(map(tuple, saved["ways"])),
+            saved["time"],
+            tuple(saved["unit"]),
+            float(saved["period"]),
+            saved["is_default"],
         )
 
     @property

@@ -53,6 +53,8 @@ def _mismatch(one: RegressionFit, other: RegressionFit) -> str:
         return f"they were fitted to different rows ({len(one.data):,} and {len(other.data):,})"
     if one.design.structure.ways[:1] != other.design.structure.ways[:1]:
         return "their scores leave out different clusters, or rows in one and clusters in the other"
+    if len({bool(fit.left_out and fit.left_out.has_own_effects) for fit in (one, other)}) > 1:
+        return "only one has the clusters' fixed effects, and so sees the rest of a cluster it is scored on"
     y, other_y = (np.asarray(fit.design.apply(fit.data, parts=("y",)).y) for fit in (one, other))
     if np.allclose(y, other_y, rtol=0, atol=1e-9 * np.ptp(y)):
         return ""

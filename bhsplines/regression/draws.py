@@ -70,6 +70,7 @@ class LeftOut(NamedTuple):
     # Where there are clusters, `pull` is the whole cluster's. Without it the row's mean falls by `shift`.
     shift: np.ndarray | None = None
     sd: np.ndarray | None = None  # of that mean
+    has_own_effects: bool = False  # fixed ones, for which the cluster's other rows stay in
 
 
 class Estimate(NamedTuple):

@@ -49,12 +49,11 @@ def _diagnose(draws: Array, tails: bool) -> tuple[Array, Array, Array]:
     )
     halves = (flat := np.ascontiguousarray(flat) if xp is np else flat).reshape(quantities, 2 * chains, half)
     bulk, ordered = _normal_scores(flat)
-    # In the order of their distances from the median, and with no rounding to part the two middle draws.
-    folded = xp.maximum(ordered[:, chains * half - 1, None] - flat, flat - ordered[:, chains * half, None])
+    median = ordered[:, chains * half - 1 : chains * half + 1].mean(1, keepdims=True)
     with np.errstate(divide="ignore", invalid="ignore"):
         bulk, tail = (
             bulk.reshape(halves.shape),
-            _normal_scores(folded)[0].reshape(halves.shape),
+            _normal_scores(xp.abs(flat - median))[0].reshape(halves.shape),
         )
         ess, r_hat = _ess(bulk), xp.fmax(_r_hat(bulk), _r_hat(tail))
         tail_ess = _tail_ess(halves, ordered) if tails else ess

@@ -12,7 +12,7 @@ from bhsplines.inputs.names import listing
 from bhsplines.regression.checks.evidence import Evidence, heteroskedasticity
 from bhsplines.regression.checks.influence import influential_rows
 from bhsplines.regression.checks.least_squares import Contrast, disagreement
-from bhsplines.regression.checks.order import undeclared_dependence
+from bhsplines.regression.checks.order import overlooked_factor, undeclared_dependence
 from bhsplines.regression.checks.shape import error_shape
 from bhsplines.regression.draws import ALONE, Estimate
 from bhsplines.regression.pilot.wild import WILD
@@ -145,6 +145,7 @@ def cautions(fit: Estimate, fitted: Fitted, contrast: Contrast) -> list[str]:
     found = (
         _set_aside(fit),
         undeclared_dependence(fit, fitted, contrast),
+        overlooked_factor(fit, fitted, contrast),
         _few_clusters(fit, fitted, contrast),
         disagreement(contrast.table),
     )

@@ -1,4 +1,4 @@
-"""Dependence that was not declared: residuals that are correlated in the order of the rows."""
+"""Dependence that was not declared: in the order of the rows, or within a factor that is not clustered by."""
 
 import numpy as np
 from scipy.special import ndtri
@@ -7,10 +7,13 @@ from bhsplines.regression.checks.least_squares import Contrast
 from bhsplines.regression.dependent.covariance import Dependence
 from bhsplines.regression.draws import Estimate
 from bhsplines.regression.residuals import Fitted
+from bhsplines.runtime.stacks import totals
 
 FALSE_ALARMS = 0.001
 MATTERS = 1.15  # a factor on the intervals, at which those of 95% cover 91%
 FEWEST_ROWS = 20
+# With so many groups, chance makes a clustered standard error so much too large under once in 1,000.
+FEWEST_GROUPS, FAR_WIDER = 10, 1.8
 SORTED = 0.9  # the share of the response's steps that go one way
 
 
@@ -36,8 +39,31 @@ def undeclared_dependence(fit: Estimate, fitted: Fitted, contrast: Contrast) -> 
     return (
         f"The residuals are correlated in row order ({products.sum() / (z @ z):.2f} between neighbours), so "
         f"the intervals should be about {span} times as wide. For a panel or grouped rows give cluster=, and "
-        "for a series time=. If the rows are only sorted by a covariate, the mean is missing a term in it."
+        "for a series time=. Rows that are only sorted by something which the mean lacks do this too."
     )
+
+
+def overlooked_factor(fit: Estimate, fitted: Fitted, contrast: Contrast) -> str:
+    """What to say if the default clusters give far shorter intervals than another factor would."""
+    structure, dependence, side = fit.design.structure, fitted.dependence, fit.design.mean
+    if not (structure.is_default and dependence and dependence.ways and side.names and len(side.groups) > 1):
+        return ""
+    errors = contrast.errors_by_row()
+
+    def sds(codes: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(totals(codes, errors, codes.max() + 1), axis=0) + 1e-300
+
+    for grouping, codes in zip(side.parsed.groupings, fitted.mean_data.groups, strict=True):
+        if (
+            codes.max() + 1 >= FEWEST_GROUPS
+            and (factor := np.max(sds(codes) / sds(dependence.ways[0]))) > FAR_WIDER
+        ):
+            return (
+                f"The rows are clustered by {':'.join(structure.ways[0])!r} by default. Clustering by "
+                f"{grouping.label!r} would make some intervals about {factor:.1f} times as wide: "
+                "choose with cluster=."
+            )
+    return ""
 
 
 def _is_sorted_by_response(fitted: Fitted) -> bool:

@@ -28,6 +28,7 @@ class Scores(NamedTuple):
     ways: list[np.ndarray]  # one; or two ways of clustering, and their intersection
     assumed: Any = 0.0  # the covariance that the model supplies, where the residuals show none
     stretch: Any = 1.0  # on each direction's sd, where fewer clusters decide it than there are
+    inner: Any = 0.0  # each row's leverage in the directions that its cluster alone decides
 
     def stretched(self) -> np.ndarray:
         """The covariance that intervals should have."""
@@ -114,15 +115,14 @@ class Dependence:
     def scores(self, columns: np.ndarray, residuals: Callable[[np.ndarray | None], np.ndarray]) -> Scores:
         """For orthonormal `columns` (row, direction). `residuals(clusters)` are scaled as they are."""
         if self.period is not None:
-            leverage = np.minimum(np.vecdot(columns, columns), 1)
-            residual = residuals(None) * _jackknife_factor(leverage)
-            found = self.projected(columns * residual[:, None])
-            return found._replace(assumed=(columns.T * leverage**2) @ columns)
+            found = _of_single_rows(columns, residuals(None))
+            return found._replace(ways=self.projected(found.ways[0]).ways)
         each = [jackknife(codes, columns, residuals(codes)) for codes in self.ways]
         return Scores(
             [one.ways[0] for one in each],
             max((one.assumed for one in each), key=np.trace),
             np.maximum(each[0].stretch, each[len(each) > 1].stretch),
+            each[0].inner,
         )
 
     def projected(self, scores: np.ndarray) -> Scores:
@@ -143,7 +143,7 @@ def jackknife(codes: np.ndarray, columns: np.ndarray, residual: np.ndarray) -> S
     leverage = np.bincount(codes, np.einsum("ij,ij->i", columns, columns))
     pulled = totals(codes, columns * np.einsum("ij,ij->i", columns, sums[codes])[:, None], count)
     moves, unbiased = sums + pulled, sums + pulled / 2
-    heavy = np.flatnonzero(leverage[codes] > SLIGHT)
+    heavy, inner = np.flatnonzero(leverage[codes] > SLIGHT), np.zeros(len(codes))
     for code, rows in by_value(codes[heavy]):
         own = columns[heavy[rows]]
         if len(own) < own.shape[1]:
@@ -154,10 +154,11 @@ def jackknife(codes: np.ndarray, columns: np.ndarray, residual: np.ndarray) -> S
         values, along = values.clip(0, 1), sums[code] @ vectors
         moves[code] = vectors @ (along * _jackknife_factor(values))
         unbiased[code] = vectors @ (along * np.sqrt(_jackknife_factor(values) ** 2 / (1 + values)))
-        assumed += (vectors * values**3) @ vectors.T
+        assumed += (vectors * values**3) @ vectors.T  # the share h^2 of a variance of h
+        inner[heavy[rows]] = np.sum((own @ vectors[:, _jackknife_factor(values) == 0]) ** 2, axis=1)
     moves *= np.sqrt((count - 1) / count)
     if count > MANY:
-        return Scores([moves], assumed)
+        return Scores([moves], assumed, 1.0, inner)
     # Where a few clusters decide a direction, the unbiased estimate with Satterthwaite's degrees of freedom
     # (Imbens and Kolesar, 2016) can ask for more than the jackknife with those of all the clusters.
     shares = equicorrelated(codes, columns, correlation(codes, residual))
@@ -165,7 +166,7 @@ def jackknife(codes: np.ndarray, columns: np.ndarray, residual: np.ndarray) -> S
     wanted, given = (
         stdtrit(k, 0.975) * np.linalg.norm(a, axis=0) for k, a in ((df, unbiased), (count - 1, moves))
     )
-    return Scores([moves], assumed, np.maximum(wanted / (given + 1e-300), 1.0))
+    return Scores([moves], assumed, np.maximum(wanted / (given + 1e-300), 1.0), inner)
 
 
 def correlation(codes: np.ndarray, residual: np.ndarray) -> float:
@@ -216,6 +217,9 @@ def scores_of(
     nested = {i: owners(groups.codes[i], clusters) for i in groups.random if clusters is not None}
     nested = {i: owner for i, owner in nested.items() if owner is not None}
     if clusters is not None:
+        assert dependence is not None and len(dependence.ways) == 1, (
+            "two ways are refused with random effects"
+        )
         own = np.concatenate([np.zeros(0, int), *(np.r_[groups.places[i]] for i in nested)])
         found = jackknife(
             np.concatenate([clusters, *nested.values()]),
@@ -225,10 +229,7 @@ def scores_of(
     elif dependence is not None:
         found = dependence.scores(rows, residuals)
     else:
-        leverage = np.minimum(np.vecdot(rows, rows), 1)
-        found = Scores(
-            [rows * (residuals(None) * _jackknife_factor(leverage))[:, None]], (rows.T * leverage**2) @ rows
-        )
+        found = _of_single_rows(rows, residuals(None))
     modelled = (priors[groups.places[i]] for i in groups.random if i not in nested)
     return found._replace(ways=[np.vstack([found.ways[0], *modelled])])
 
@@ -238,6 +239,14 @@ def owners(codes: np.ndarray, clusters: np.ndarray) -> np.ndarray | None:
     owner = np.zeros(codes.max() + 1, clusters.dtype)
     owner[codes] = clusters
     return owner if np.array_equal(owner[codes], clusters) else None
+
+
+def _of_single_rows(columns: np.ndarray, residual: np.ndarray) -> Scores:
+    """`jackknife`, where each row is a cluster."""
+    leverage = np.minimum(np.vecdot(columns, columns), 1)
+    return Scores(
+        [columns * (residual * _jackknife_factor(leverage))[:, None]], (columns.T * leverage**2) @ columns
+    )
 
 
 def _jackknife_factor(leverage: np.ndarray) -> np.ndarray:

@@ -1,13 +1,16 @@
 """What dependent rows add to the mean's draws: t tails, the effects, and the scores of held-out clusters."""
 
 import numpy as np
+import pandas as pd
 
 from bhsplines.inputs import Arrays, Side
 from bhsplines.regression.dependent.covariance import Dependence, Scores, owners
-from bhsplines.regression.dependent.groups import Within
+from bhsplines.regression.dependent.groups import Absorber, Within
 from bhsplines.regression.dependent.scales import GroupScale
 from bhsplines.results.curve import Predictor
 from bhsplines.results.group_effects import GroupEffects
+
+ENOUGH = 20  # clusters, from which a normal law serves for an effect over its clustered standard error
 
 
 def with_tails(
@@ -35,7 +38,15 @@ def draw_log_sds(scales: list[GroupScale], shape: tuple[int, ...], rng: np.rando
 
 
 def with_effects(
-    mean: Predictor, side: Side, arrays: Arrays, within: Within, unit: float, log_sds: np.ndarray, seed: int
+    mean: Predictor,
+    side: Side,
+    arrays: Arrays,
+    within: Within,
+    unit: float,
+    log_sds: np.ndarray,
+    seed: int,
+    clusters: np.ndarray | None,
+    residual: np.ndarray,
 ) -> Predictor:
     """The effects that are left once the rest of the mean is taken from the data, in the data's `unit`."""
     assert arrays.y is not None and arrays.mean is not None
@@ -46,6 +57,10 @@ def with_effects(
     for own in fixed[1:]:  # the first carries the level, and the others average zero
         both[fixed[0]] += (level := both[own].mean(0))
         both[own] -= level
+    variances = absorber.variances.copy()
+    for own, codes, is_random in zip(groups.places, groups.codes, groups.is_random, strict=True):
+        if not is_random and clusters is not None:
+            variances[own] *= _design_effects(absorber, codes, clusters, residual)
     in_rows = absorber.leverages.sum() / (absorber.weight @ (groups.matrix @ absorber.variances))
     sds = dict(zip(groups.random, unit * np.exp(np.moveaxis(log_sds, 2, 0)), strict=True))
     chains, draws, _ = mean.linear.shape
@@ -55,7 +70,7 @@ def with_effects(
             both[own, 0].copy(),
             both[own, 1:].copy(),
             mean.linear.mean((0, 1)),
-            unit * np.sqrt(absorber.variances[own]),
+            unit * np.sqrt(variances[own]),
             float(np.sqrt(in_rows)),
             sds.get(i),
             seed + i,
@@ -64,6 +79,18 @@ def with_effects(
         for i, (grouping, own) in enumerate(zip(side.parsed.groupings, groups.places, strict=True))
     )
     return Predictor(mean.linear, mean.curves, effects)
+
+
+def _design_effects(
+    absorber: Absorber, codes: np.ndarray, clusters: np.ndarray, residual: np.ndarray
+) -> np.ndarray:
+    """Each fixed effect's clustered variance over the model's; one where it spans too few clusters."""
+    pairs, keys = pd.factorize(codes * (count := int(clusters.max()) + 1) + clusters)
+    sums, owner = np.bincount(pairs, absorber.weight * residual), keys // count
+    expected = np.bincount(codes, absorber.weight * (1 - absorber.leverages.sum(0)))
+    return np.where(
+        np.bincount(owner) >= ENOUGH, np.bincount(owner, sums**2) / np.maximum(expected, 1e-300), 1.0
+    )
 
 
 def without_the_cluster(
@@ -75,14 +102,16 @@ def without_the_cluster(
     residual: np.ndarray,
     coefficients: np.ndarray,
     directions: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, bool]:
     """How far each row's mean falls when its cluster is left out, and the variance of what is then left.
 
     `rows` (row, direction) are the design along the `directions` of the scores. A random effect within the
     cluster goes with it. The other rows cannot stand in for a fixed one, so that is fitted without the
-    row alone.
+    row alone, as is a column that only the cluster has. The last result is whether most rows have either.
     """
-    shift, variance, leverage = np.zeros((3, len(rows)))
+    shift, variance = np.zeros((2, len(rows)))
+    leverage = scores.inner[: len(rows)].copy()
+    has_own = bool(np.mean(leverage > 0) > 0.5)
     if within is not None:
         absorber, groups, effects = within.absorber, within.absorber.groups, within.effects(coefficients)
         for i, (codes, own) in enumerate(zip(groups.codes, groups.places, strict=True)):
@@ -92,7 +121,8 @@ def without_the_cluster(
                 variance += 1 / absorber.prior[own.start]
             else:
                 leverage += absorber.leverages[i]
+                has_own |= owners(codes, clusters) is not None
     shift += np.einsum("ij,ij->i", rows, scores.ways[0][clusters])
     odds = leverage / np.maximum(1 - leverage, 0.01)
     variance += np.einsum("ij,ij->i", rows @ scores.covariance(), rows) + odds / precision
-    return shift + odds * (residual + shift), variance
+    return shift + odds * (residual + shift), variance, has_own

@@ -28,6 +28,12 @@ class Groups:
 
     @classmethod
     def of(cls, side: Side, data: SideData) -> "Groups | None":
+        for grouping, codes in zip(side.parsed.groupings, data.groups, strict=True):
+            if grouping.is_random and codes.max() + 1 in (1, len(codes)):
+                raise InputError(
+                    f"The sd of (1 | {grouping.label}) cannot be learnt from {codes.max() + 1:,} group(s) in "
+                    f"{len(codes):,} rows: it needs several groups, and some with several rows."
+                )
         return (
             cls(data.groups, tuple(one.is_random for one in side.parsed.groupings)) if data.groups else None
         )

@@ -80,9 +80,18 @@ class DependentMean(NamedTuple):
         ).mean
         if fit.within is None:
             return mean
-        unit = problem.units.residual_sd
+        unit, dependence = problem.units.residual_sd, problem.dependence
+        clusters = dependence.ways[0] if dependence and dependence.ways else None
         return draws.with_effects(
-            mean, problem.design.mean, arrays, fit.within, unit, log_sds, int(rng.integers(2**31))
+            mean,
+            problem.design.mean,
+            arrays,
+            fit.within,
+            unit,
+            log_sds,
+            int(rng.integers(2**31)),
+            clusters,
+            fit.residual,
         )
 
     def left_out(self, by_row: LeftOut, pull: np.ndarray) -> LeftOut:
@@ -94,7 +103,7 @@ class DependentMean(NamedTuple):
         )
         if dependence is None or not dependence.ways:
             return by_row
-        shift, variance = draws.without_the_cluster(
+        shift, variance, has_own = draws.without_the_cluster(
             dependence.ways[0],
             self.scores,
             fit.design @ self.directions,
@@ -104,7 +113,9 @@ class DependentMean(NamedTuple):
             fit.ridge.parameters,
             self.directions,
         )
-        return by_row._replace(pull=pull, shift=unit * shift, sd=unit * np.sqrt(variance))
+        return by_row._replace(
+            pull=pull, shift=unit * shift, sd=unit * np.sqrt(variance), has_own_effects=has_own
+        )
 
     def _shares(self) -> list[np.ndarray]:
         """For each random factor, the map from the linear coefficients' noise to its part of that."""
