@@ -54,6 +54,16 @@ def test_effects_are_integrated_out_as_by_dense_algebra(monkeypatch, is_random, 
         np.testing.assert_allclose(absorber.variances, np.diag(inverse), rtol=1e-6)
 
 
+def test_columns_with_nothing_left_to_absorb_are_solved_at_once(monkeypatch):
+    monkeypatch.setattr(absorbing, "MOST_FACTORISED", 0)
+    rng = np.random.default_rng(0)
+    codes = tuple(rng.permutation(np.arange(3000) % count) for count in (300, 60))
+    absorber = Absorber(Groups(codes, (False, False)), np.ones(3000))
+    within = Within.of(absorber, rng.standard_normal((3000, 8)), rng.standard_normal(3000))
+    monkeypatch.setattr(absorbing, "MAX_STEPS", 8)
+    assert np.abs(absorber.effects(within.columns)).max() < 1e-7
+
+
 def test_the_jackknife_is_that_of_refits():
     rng, codes = np.random.default_rng(0), np.repeat(np.arange(60), np.r_[[2] * 20, [5] * 38, 30, 45])
     columns = np.linalg.qr(rng.standard_normal((len(codes), 3)))[0]

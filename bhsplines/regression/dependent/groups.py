@@ -132,13 +132,14 @@ class Absorber:
 
     def effects(self, values: np.ndarray) -> np.ndarray:
         """Those that best explain each column of `values` (row, column): (effect, column)."""
-        return self.solve(self.groups.matrix.T @ (values * self.weight[:, None]))
+        weighted = values * self.weight[:, None]
+        return self.solve(self.groups.matrix.T @ weighted, np.einsum("ij,ij->j", weighted, values))
 
-    def solve(self, sums: np.ndarray) -> np.ndarray:
-        """From the weighted sums within groups."""
+    def solve(self, sums: np.ndarray, squares: np.ndarray) -> np.ndarray:
+        """From the columns' weighted sums within groups, and their weighted sums of squares."""
         right, effects = sums[self._rest] - self._averages.T @ sums[self._first], np.empty(sums.shape)
         if self._root is None:
-            rest = self._conjugate_gradients(right, np.abs(sums[self._rest]))
+            rest = self._conjugate_gradients(right, squares)
         else:
             rest = self._root @ (self._root.T @ right)
         effects[self._rest] = rest
@@ -172,12 +173,13 @@ class Absorber:
         variances[self._first] = 1 / self._diagonal + of_rest
         return variances
 
-    def _conjugate_gradients(self, right: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    def _conjugate_gradients(self, right: np.ndarray, squares: np.ndarray) -> np.ndarray:
         """Every column at once, preconditioned by the diagonal. Any solution of a singular system serves."""
         inverse, solution = self._inverse_diagonal[:, None], np.zeros(right.shape)
         direction, left = inverse * right, right.copy()
         size = np.sum(left * direction, 0)
-        goal = TOLERANCE**2 * np.maximum(size, 1e-8 * np.sum(inverse * sizes**2, 0))  # short of the rounding
+        # Short of the sums' rounding, which the columns' own `squares` set, and which no solution explains.
+        goal = TOLERANCE**2 * np.maximum(size, 1e-8 * squares)
         for _ in range(MAX_STEPS):
             if not (is_active := size > goal).any():
                 return solution

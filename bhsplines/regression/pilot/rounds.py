@@ -128,7 +128,8 @@ class MeanFit:
         sums = matrix.cross(
             precision, DesignMatrix.of(np.zeros((len(matrix), 0)), absorber.groups.indicators)
         )
-        gram = matrix.gram(precision) - sums @ absorber.solve(sums.T)
+        gram = matrix.gram(precision)
+        gram = gram - sums @ absorber.solve(sums.T, np.diag(gram))
         return Quadratic((gram + gram.T) / 2, matrix.sums(precision * self.within.y))
 
     @property
