@@ -43,7 +43,7 @@ def _with_mean_searched(problem: Problem, blocks: Blocks, pilot: Pilot) -> Probl
 
 
 def _suits_one_block(problem: Problem, backend: Backend) -> bool:
-    """A GPU, or a batch, does better with a sampler that is wholly compiled. Two starts may be two modes."""
+    """A GPU does better with a sampler that is wholly compiled. Two starts may be two modes."""
     is_compressible = problem.model.law.is_gaussian and sum(len(s.caps) for s in problem.smooths) <= 1
     return (
         problem.is_log_linear
