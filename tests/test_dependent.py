@@ -215,7 +215,7 @@ def test_fixed_effects_are_scored_alike_however_they_are_written():
     table, options = panel(), {"sigma": "1", "cluster": "firm"}
     fits = {name: bh.regress(f"y ~ x {name}", table, **options) for name in ("| firm", "+ C(firm)")}
     assert abs(bh.compare(fits)["difference"].min()) < 0.1 * fits["| firm"].loo().p
-    with pytest.raises(bh.InputError, match="only one has fixed effects"):
+    with pytest.raises(bh.InputError, match="only one has the clusters' fixed effects"):
         bh.compare(fits | {"pooled": bh.regress("y ~ x", table, **options)})
 
 

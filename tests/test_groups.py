@@ -86,7 +86,9 @@ def test_a_groupby_a_file_a_config_and_the_shell_agree(fits, tmp_path, capsys):
     bh.run_config(config, tmp_path / "run", formula="y ~ x + g", **QUICK)
     for folder in ("shell", "run"):
         written = pd.read_csv(tmp_path / folder / "summary.csv", index_col=[0, 1]).fillna({"reference": ""})
-        pd.testing.assert_frame_equal(written, expected, rtol=1e-6)
+        pd.testing.assert_frame_equal(*(one.drop(columns="r_hat") for one in (written, expected)), rtol=1e-6)
+        # R-hat ranks the distances from the median, where rounding orders the two middle draws.
+        np.testing.assert_allclose(written["r_hat"], expected["r_hat"], atol=1e-4)
 
 
 def test_separate_data_sets_name_their_own_references():
