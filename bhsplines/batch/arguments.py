@@ -14,10 +14,10 @@ from bhsplines.diffusion.inputs import SECONDS
 from bhsplines.errors import InputError
 from bhsplines.inputs import ReadOptions
 from bhsplines.inputs.cells import Role
-from bhsplines.inputs.design import cluster_names, column_roles, lags_of, source_roles
 from bhsplines.inputs.expressions import Evaluator, Expression
 from bhsplines.inputs.formula import Terms, parse_formula, parse_sigma
 from bhsplines.inputs.names import shorten, suggestion
+from bhsplines.inputs.roles import cluster_names, column_roles, lags_of, source_roles
 from bhsplines.inputs.specs import parse_spec
 from bhsplines.inputs.table import load
 from bhsplines.priors import TruncatedSeries

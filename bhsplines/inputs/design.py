@@ -13,11 +13,12 @@ from bhsplines.errors import DataWarning, InputError, warn
 from bhsplines.inputs.cells import Role
 from bhsplines.inputs.default_sigma import default_sigma
 from bhsplines.inputs.expressions import Evaluator, Expression
-from bhsplines.inputs.formula import Terms, parse_formula, parse_sigma
+from bhsplines.inputs.formula import parse_formula, parse_sigma
 from bhsplines.inputs.groups import Group, within_group
-from bhsplines.inputs.lags import Lags, lacking, lags_in, sources, with_lags
+from bhsplines.inputs.lags import lacking, lags_in, with_lags
 from bhsplines.inputs.names import listing
 from bhsplines.inputs.options import ReadOptions
+from bhsplines.inputs.roles import cluster_names, column_roles, lags_of, source_roles
 from bhsplines.inputs.sides import Side, SideData
 from bhsplines.inputs.structure import Structure
 from bhsplines.inputs.subset import Subset
@@ -53,50 +54,6 @@ class Arrays(NamedTuple):
     frame: pd.DataFrame
     dropped: int
     first_rows: int = 0
-
-
-def column_roles(response: Expression, weights: str | None, sides: Collection[Terms]) -> dict[str, Role]:
-    """Say what each column must hold. Arithmetic on a column outranks a bare use, which outranks C()."""
-    roles: dict[str, Role] = dict.fromkeys(response.columns, "numeric")
-    for terms in sides:
-        for factor in terms.factors:
-            name = factor.expression.columns[0]
-            if factor.is_column:
-                roles[name] = "numeric" if roles.get(name) == "numeric" else "any"
-            elif factor.categorical and factor.expression.is_column:
-                roles.setdefault(name, "text")
-            else:
-                roles.update(dict.fromkeys(factor.expression.columns, "numeric"))
-        roles.update({name: "numeric" for covariate in terms.covariates for name in covariate.columns})
-    for name in (name for terms in sides for name in terms.group_columns):
-        roles.setdefault(name, "text")
-    return roles if weights is None else roles | {weights: "numeric"}
-
-
-def lags_of(response: Expression, sides: Collection[Terms]) -> Lags:
-    return lags_in([response, *(expression for terms in sides for expression in terms.expressions)])
-
-
-def source_roles(
-    roles: Mapping[str, Role], lags: Lags, cluster: Sequence[str], time: str | None
-) -> dict[str, Role]:
-    """The columns to read: those of `roles` with each lag's sources in its place, and the rows' structure."""
-    own: dict[str, Role] = {name: role for name, role in roles.items() if name not in lags}
-    numeric: dict[str, Role] = dict.fromkeys([*sources(lags), *([] if time is None else [time])], "numeric")
-    labels: dict[str, Role] = {name: "text" for name in cluster if name not in own}
-    return own | labels | numeric
-
-
-def cluster_names(cluster: Any) -> tuple[str, ...]:
-    """The one or two columns of `cluster=`."""
-    names = () if cluster is None else (cluster,) if isinstance(cluster, str) else cluster
-    if (
-        not isinstance(names, list | tuple)
-        or not all(isinstance(name, str) for name in names)
-        or len(names) > 2
-    ):
-        raise InputError(f"cluster must be the name of a column, or a list of two; got {cluster!r:.80}.")
-    return tuple(dict.fromkeys(names))
 
 
 def check_data(design: "Design", arrays: Arrays) -> None:
@@ -336,10 +293,7 @@ class Design:
             advice = f"To give earlier values, add {listing([n for n in lags if n in roles])}."
             if not len(table.labels):
                 raise InputError(f"No row has the earlier periods that lag() or diff() needs. {advice}")
-            warn(
-                f"{lacking(count)} {advice}",
-                DataWarning,
-            )
+            warn(f"{lacking(count)} {advice}", DataWarning)
         return table
 
     def _arrays(self, evaluate: Evaluator, parts: Collection[str], dropped: int) -> Arrays:

@@ -53,8 +53,8 @@ class Options:
     time: str | None = _option(None, "COLUMN", "the rows' times, for serial correlation, lag() and diff()")
 
     def __post_init__(self) -> None:
-        from bhsplines.inputs.design import cluster_names  # late, so that the shell's help needs no JAX
         from bhsplines.inputs.formula import parse_sigma
+        from bhsplines.inputs.roles import cluster_names  # late, so that the shell's help needs no JAX
         from bhsplines.priors import Normal, Prior, Uniform
 
         for name, about in HELP.items():

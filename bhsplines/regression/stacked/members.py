@@ -12,10 +12,10 @@ import numpy as np
 
 from bhsplines.errors import InputError
 from bhsplines.inputs import Arrays, Design, ReadOptions
-from bhsplines.inputs.design import column_roles
 from bhsplines.inputs.expressions import Evaluator, Expression
 from bhsplines.inputs.formula import Terms, parse_formula, parse_sigma
 from bhsplines.inputs.rank import MANY_SPARSE
+from bhsplines.inputs.roles import column_roles
 from bhsplines.inputs.sides import category_values, is_categorical
 from bhsplines.likelihoods.points import bucket
 from bhsplines.priors import AdaptiveSpline, Normal
