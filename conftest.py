@@ -1,4 +1,5 @@
 import os
+import warnings
 
 import jax
 import pytest
@@ -18,7 +19,8 @@ def x64():
 
 @pytest.fixture(scope="session")
 def engel_fit():
-    return bh.regress("foodexp ~ income", bh.datasets.engel(), sigma="s(income)")
+    with warnings.catch_warnings(action="ignore", category=bh.DataWarning):  # of Engel's row order
+        return bh.regress("foodexp ~ income", bh.datasets.engel(), sigma="s(income)")
 
 
 @pytest.fixture

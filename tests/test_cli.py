@@ -69,7 +69,7 @@ def test_every_argument_of_regress_has_a_flag(calls):
     flags = "--errors student --weights w --wild keep --missing drop --bounds x=-1,1e3 --bounds a=b=0,1"
     flags += " --chains 2 --draws 9 --cluster a --cluster b --time t"
     flags += " --target-ess 50 --seed 0 --no-progress --sep tab --decimal , --thousands . --encoding cp1250"
-    flags += " --sheet 2 --no-dayfirst --na-values=-999 --na-values ? --beta-prior Uniform(-5,5)"
+    flags += " --shape g --sheet 2 --no-dayfirst --na-values=-999 --na-values ? --beta-prior Uniform(-5,5)"
     flags += (
         " --prior LogSpline(levels=Fixed(3)) --mean-prior AdaptiveSpline --device cpu --precision float32"
     )
@@ -85,6 +85,7 @@ def test_every_argument_of_regress_has_a_flag(calls):
         "weights": "w",
         "cluster": ["a", "b"],
         "time": "t",
+        "shape": "g",
         "missing": "drop",
         "read": bh.ReadOptions("\t", ",", ".", "cp1250", "2", False, ("-999", "?")),
         "chains": 2,

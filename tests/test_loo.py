@@ -70,7 +70,7 @@ def test_compare_ranks_with_paired_errors(engel_fit):
     [
         ("y ~ a", slice(1, None), r"different rows \(120 and 119\)"),
         ("y ~ a", slice(None, None, -1), "different order"),
-        ("log(y + 9) ~ a", slice(None), "responses differ"),
+        ("abs(y) ~ a", slice(None), "responses differ"),
     ],
 )
 def test_compare_refuses_other_responses(formula, rows, message):

@@ -85,7 +85,7 @@ def test_quantiles_of_hard_mixtures(df, spread):
     scale = np.exp(min(spread, 1.5) * rng.normal(size=(3, 200)))
     law = NormalLaw() if df is None else StudentLaw(df * np.exp(0.2 * rng.normal(size=200)))
     probs = [1e-6, 0.0213, 0.3013, 0.5013, 0.9013, 1 - 1e-6]
-    got = mixture.quantiles([mixture.Quantile(p, law) for p in probs], location, scale) - 1e6
+    got = mixture.quantiles([mixture.Quantile(p, law) for p in probs], law, location, scale) - 1e6
     for row, column in np.ndindex(got.shape):
         offset, p = location[row] - 1e6, probs[column]
 

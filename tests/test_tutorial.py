@@ -4,6 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from matplotlib import pyplot
@@ -17,7 +18,11 @@ def blocks(language):
     return re.findall(rf"```{language}\n(.*?)```", TEXT, re.DOTALL)
 
 
-@pytest.mark.filterwarnings("ignore:.*Pareto k")
+def holds(row, value):
+    return row["lower"] < value < row["upper"]
+
+
+@pytest.mark.filterwarnings("error::bhsplines.DataWarning", "error::bhsplines.ConvergenceWarning")
 def test_the_tutorial_runs_and_says_what_it_finds(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
@@ -25,18 +30,27 @@ def test_the_tutorial_runs_and_says_what_it_finds(tmp_path, monkeypatch):
         exec(block, names)
     pyplot.close("all")
 
-    assert names["constant"].summary().loc["income", "mean"] == pytest.approx(0.49, abs=0.01)
-    assert any("income" in finding for finding in names["constant"].check().findings)
-    assert names["slope"][["mean", "lower", "upper"]].tolist() == pytest.approx([0.58, 0.55, 0.62], abs=0.01)
-    loser = names["ranking"].iloc[1]
-    assert loser.name == "constant" and loser["difference"] < -2 * loser["difference_se"]
-    assert {"engel.png", "centiles.pdf", "centiles.csv"} <= {file.name for file in tmp_path.iterdir()}
+    assert names["average"]["mean"].item() == pytest.approx(0.11, abs=0.02)
+    assert names["spread"]["mean"].item() == pytest.approx(1.3, abs=0.06)
+    age = names["trial"].age
+    rise = np.exp(2 + np.sqrt(age) / 5) * (np.exp((60 - age) / 180 + 0.4**2 / 2) - np.exp(0.3**2 / 2))
+    assert holds(names["in_money"].iloc[0], rise.mean()) and names["ranking"].index[0] == "log"
+
+    assert [holds(names[fit].summary().loc["union"], 0.1) for fit in ("pooled", "within")] == [False, True]
+    assert (names["within"].check().coefficients["gain"] > 1).all()
+    assert "union" in Path("wages.tex").read_text()
+
+    assert "shape=" in names["first"].check().findings[0] and not names["growth"].check().findings
+    assert names["clinic"].centile[0] > 95 and names["clinic"].centile[1] < 50
 
     for line in "".join(blocks("sh")).splitlines():
         assert main(shlex.split(line)[1:]) == 0
-    from_shell = pd.read_csv("predictions.csv")
-    pd.testing.assert_frame_equal(from_shell.iloc[:, :8], names["fit"].predict().reset_index(drop=True))
+    growth = names["growth"]
+    np.testing.assert_allclose(pd.read_csv("scores.csv")["z"], growth.residuals())
+    np.testing.assert_allclose(
+        pd.read_csv("effects.csv")["sd"], growth.effects("sex", at={"age": [4, 15]})["sd"]
+    )
     written = {file.name for file in Path("results").iterdir()}
-    assert written == {"fit.nc", "fit.txt", "checks.txt", "summary.csv", "levels.csv", "diagnostics.csv"} | {
-        f"{plot}.png" for plot in ("fit", "terms", "residuals", "levels", "trace")
-    }
+    tables = {f"{name}.csv" for name in ("summary", "sigma_summary", "levels", "diagnostics")}
+    plots = {f"{plot}.png" for plot in ("fit", "terms", "residuals", "levels", "trace")}
+    assert written == {"fit.nc", "fit.txt", "checks.txt"} | tables | plots

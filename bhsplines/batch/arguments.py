@@ -14,8 +14,9 @@ from bhsplines.diffusion.inputs import SECONDS
 from bhsplines.errors import InputError
 from bhsplines.inputs import ReadOptions
 from bhsplines.inputs.cells import Role
+from bhsplines.inputs.dot import spelt_out
 from bhsplines.inputs.expressions import Evaluator, Expression
-from bhsplines.inputs.formula import Terms, parse_formula, parse_sigma
+from bhsplines.inputs.formula import Terms, parse_formula, parse_sides
 from bhsplines.inputs.names import shorten, suggestion
 from bhsplines.inputs.roles import cluster_names, column_roles, lags_of, source_roles
 from bhsplines.inputs.specs import parse_spec
@@ -92,9 +93,16 @@ def columns(model: str, arguments: Mapping[str, Any]) -> dict[str, Role]:
 
 
 def sides(arguments: Mapping[str, Any]) -> list[Terms]:
-    """The terms of a regression's mean, and of its sigma if that is given."""
-    mean, sigma = parse_formula(arguments["formula"])[1], arguments.get("sigma")
-    return [mean] if sigma is None else [mean, parse_sigma(sigma)]
+    """The terms of a regression's mean, and of its sigma and shape if those are given."""
+    return list(parse_sides(arguments["formula"], arguments.get("sigma"), arguments.get("shape"))[1].values())
+
+
+def for_table(arguments: Mapping[str, Any], data: Any, by: Collection[Any] = ()) -> dict[str, Any]:
+    """The arguments, with any `.` of a formula spelt out for this table, less the columns that split it."""
+    if "formula" not in arguments:
+        return dict(arguments)
+    taken = [*by, arguments.get("weights"), arguments.get("time"), *cluster_names(arguments.get("cluster"))]
+    return {**arguments, "formula": spelt_out(arguments["formula"], data, arguments.get("read"), taken)}
 
 
 def with_data(model: str, arguments: Mapping[str, Any], data: Any) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from bhsplines.batch import arguments
 from bhsplines.batch.arguments import refuse_unknown
 from bhsplines.batch.engine import MAX_BATCH_SIZE
 from bhsplines.errors import InputError
+from bhsplines.inputs.dot import with_stand_in
 from bhsplines.inputs.names import shorten
 from bhsplines.results.output import PathLike, as_path
 from bhsplines.studies.baselines import BASELINES
@@ -82,7 +83,7 @@ def _config(table: dict[str, Any], folder: Path) -> Config:
     if ("data" in table) == ("simulation" in table):
         raise InputError('Give either `data`, such as "stores/*.csv", or a table [simulation], and not both.')
     if "data" in table:
-        arguments.columns(model, own)
+        arguments.columns(model, own | {key: with_stand_in(own[key]) for key in own.keys() & {"formula"}})
     elif "group_by" in table:
         raise InputError("`group_by` splits the table that `data` names; a simulation has none.")
     checks.integer("seed", seed := table.get("seed", 0), least=0)

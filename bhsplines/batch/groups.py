@@ -20,10 +20,12 @@ class Groups(NamedTuple):
     table: Table  # the same
     rows: dict[Any, np.ndarray]
     categories: dict[str, list[str]] | None  # a regression's, of the whole table
+    formula: str | None  # its own, with any `.` spelt out
 
     @classmethod
     def by(cls, by: Sequence[str], data: Any, model: str, given: Mapping[str, Any]) -> "Groups":
         """Split by these columns, for a model with the arguments `given`. With several, keys are tuples."""
+        given = arguments.for_table(given, data, by)
         used = arguments.columns(model, given)
         if both := [name for name in by if name in used]:
             raise InputError(f"The model uses {both[0]!r}, which is constant in each group.")
@@ -45,6 +47,8 @@ class Groups(NamedTuple):
 
     @classmethod
     def of_groupby(cls, grouped: Any, model: str, given: Mapping[str, Any]) -> "Groups":
+        keys = grouped.keys if isinstance(grouped.keys, list) else [grouped.keys]
+        given = arguments.for_table(given, grouped.obj, [key for key in keys if isinstance(key, str)])
         table = load(grouped.obj, arguments.columns(model, given), given.get("read"))
         return cls._of(table, {key: at for key, at in grouped.indices.items() if len(at)}, model, given)
 
@@ -58,7 +62,9 @@ class Groups(NamedTuple):
             categories = shared_categories(arguments.sides(given), table.take(in_a_group))
         # On a file's own line numbers, a message about a group's row points at the right place.
         frame = table._replace(labels=pd.Index(table.rows.labels)).frame()
-        return cls(frame, table, {_plain(key): at for key, at in rows.items()}, categories)
+        return cls(
+            frame, table, {_plain(key): at for key, at in rows.items()}, categories, given.get("formula")
+        )
 
     def data(self, key: Any) -> Any:
         """One group, as the model's function takes it."""

@@ -71,7 +71,8 @@ def regress_many(
         if not names or not all(isinstance(name, str) for name in names):
             raise InputError(f"`by` must be the name of a column, or a list of them; got {by!r:.80}.")
         groups = Groups.by(names, datasets, "regress", given)
-    model = Model.of(given)
+    formula = formula if groups is None else str(groups.formula)
+    model = Model.of(given | {"formula": formula})
 
     def arguments_of(data: Any) -> dict[str, Any]:
         return {"formula": formula, "data": data if groups is None else groups.data(data.key)}

@@ -23,6 +23,8 @@ from bhsplines.errors import ConvergenceWarning, DataWarning, InputError
 COMMANDS = [
     "regress",
     "predict",
+    "effects",
+    "centiles",
     "drift",
     "run",
     "prior",

@@ -6,8 +6,9 @@ from typing import Any
 
 from bhsplines.errors import InputError
 
-EXAMPLES = ("engel", "nino12")
-FILE_HELP = "a CSV, TSV, Parquet or xlsx file, or example:engel or example:nino12"
+EXAMPLES = ("engel", "nhanes", "nino12")
+FILE_HELP = "a CSV, TSV, Parquet, xlsx or Stata file, or example:engel, example:nhanes or example:nino12"
+FIT_HELP = "a saved fit, such as DIR/fit.nc"
 PLOT_FORMATS = ("png", "pdf", "svg")
 _SAMPLING = ("chains", "draws", "target_ess", "seed", "progress")
 _READING = ("sep", "decimal", "thousands", "encoding", "sheet", "dayfirst", "na_values")
@@ -107,6 +108,15 @@ def reading(arguments: argparse.Namespace) -> Any:
     from bhsplines.inputs import ReadOptions
 
     return ReadOptions(**given(arguments, *_READING))
+
+
+def add_units(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--units",
+        choices=("model", "original"),
+        default="model",
+        help="for a response such as log(y), original gives results for y itself (default: model)",
+    )
 
 
 def add_output(parser: argparse.ArgumentParser, metavar: str, what: str, required: bool = False) -> None:

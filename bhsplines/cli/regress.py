@@ -51,7 +51,9 @@ def run(arguments: argparse.Namespace) -> int | None:
     from bhsplines.results.output import printable, write_csv
 
     sampling = flags.sampling(arguments) | flags.hardware(arguments)
-    if arguments.mode and (unused := sampling | flags.given(arguments, "wild", "by", "cluster", "time")):
+    if arguments.mode and (
+        unused := sampling | flags.given(arguments, "wild", "by", "cluster", "time", "shape")
+    ):
         raise InputError(f"--mode does not sample, so {_flag(min(unused))} has no use with it.")
     results = Results(arguments, FIT_FILES + FILES + GROUP_FILES, FIT_PLOTS + PLOTS)
     model = flags.given(arguments, *options.HELP)

@@ -11,7 +11,7 @@ from bhsplines.cli.flags import PLOT_FORMATS
 from bhsplines.errors import DataWarning, InputError, warn
 from bhsplines.regression.fit import RegressionFit
 from bhsplines.results.fit import Fit
-from bhsplines.results.output import as_path, atomic_folder, check_folder, write_csv
+from bhsplines.results.output import as_path, atomic_file, atomic_folder, check_folder, write_csv
 from bhsplines.results.storage import load
 
 FIT_FILES = ("fit.nc", "fit.txt", "summary.csv", "levels.csv", "diagnostics.csv")
@@ -79,3 +79,13 @@ def load_regression(path: str) -> RegressionFit:
     if not isinstance(fit, RegressionFit):
         raise InputError(f"{path} holds a {type(fit).__name__}, and this command needs a regression.")
     return fit
+
+
+def write_table(table: Any, arguments: argparse.Namespace, index: bool = True) -> None:
+    """As CSV, to the file that `--out` names or else to standard output."""
+    if arguments.out is None:
+        write_csv(table, sys.stdout, index)
+        return
+    with atomic_file(arguments.out, arguments.overwrite) as temporary:
+        write_csv(table, temporary, index)
+    print(f"Wrote {len(table):,} rows to {arguments.out}", file=sys.stderr)

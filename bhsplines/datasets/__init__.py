@@ -13,6 +13,14 @@ def engel() -> pd.DataFrame:
     return _read("engel.csv")
 
 
+def nhanes() -> pd.DataFrame:
+    """The body mass index `bmi`, `sex` and `age` in whole years of 2,830 US children, aged 2 to 19.
+
+    From the US National Center for Health Statistics, NHANES 2017-2018, without its sampling weights.
+    """
+    return _read("nhanes.csv")
+
+
 def nino12() -> pd.DataFrame:
     """Monthly Niño 1+2 sea-surface temperature anomalies `x` in degrees Celsius, at times `t` in years.
 

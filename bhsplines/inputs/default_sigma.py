@@ -87,7 +87,13 @@ def _numeric_covariates(mean: Side) -> list[Expression]:
     for expression in dict.fromkeys([*mean.parsed.covariates, *numeric]):
         for name in expression.columns:
             uses.setdefault(name, []).append(expression)
-    chosen = [found[0] if len(found) == 1 else Expression.of_column(name) for name, found in uses.items()]
+    chosen = [
+        one
+        for name, found in uses.items()
+        for one in (
+            found if len(found) == 1 or name in found[0].text_columns else [Expression.of_column(name)]
+        )
+    ]
     return [expression for expression in dict.fromkeys(chosen) if expression not in categories]
 
 

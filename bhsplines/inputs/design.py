@@ -12,12 +12,15 @@ import pandas as pd
 from bhsplines.errors import DataWarning, InputError, warn
 from bhsplines.inputs.cells import Role
 from bhsplines.inputs.default_sigma import default_sigma
+from bhsplines.inputs.dot import spelt_out
+from bhsplines.inputs.empty_cells import without_empty_cells
 from bhsplines.inputs.expressions import Evaluator, Expression
-from bhsplines.inputs.formula import parse_formula, parse_sigma
+from bhsplines.inputs.formula import Terms, parse_sides, parse_sigma
 from bhsplines.inputs.groups import Group, within_group
 from bhsplines.inputs.lags import lacking, lags_in, with_lags
 from bhsplines.inputs.names import listing
 from bhsplines.inputs.options import ReadOptions
+from bhsplines.inputs.response import Transform
 from bhsplines.inputs.roles import cluster_names, column_roles, lags_of, source_roles
 from bhsplines.inputs.sides import Side, SideData
 from bhsplines.inputs.structure import Structure
@@ -25,7 +28,7 @@ from bhsplines.inputs.subset import Subset
 from bhsplines.inputs.table import Table, load
 from bhsplines.inputs.transforms import State
 
-PARTS = ("y", "weights", "mean", "sigma")
+PARTS = ("y", "weights", "mean", "sigma", "shape")
 FEWEST_ROWS = 3
 
 
@@ -36,7 +39,7 @@ class Arrays(NamedTuple):
     ----------
     y, weights
         The response and the weights, (row,).
-    mean, sigma
+    mean, sigma, shape
         The arrays of each side.
     frame
         A typed copy of the used columns and the kept rows, on the caller's index. The arrays may share its
@@ -54,6 +57,13 @@ class Arrays(NamedTuple):
     frame: pd.DataFrame
     dropped: int
     first_rows: int = 0
+    shape: SideData | None = None
+
+    def less_offset(self) -> "Arrays":
+        """As a model with no offset, whose response has it taken off."""
+        if self.mean is None or self.mean.offset is None:
+            return self
+        return self._replace(y=self.y - self.mean.offset, mean=self.mean._replace(offset=None))
 
 
 def check_data(design: "Design", arrays: Arrays) -> None:
@@ -68,8 +78,8 @@ def check_data(design: "Design", arrays: Arrays) -> None:
     )
     if arrays.y.min() == arrays.y.max():
         raise InputError(f"The response {design.response!r} is constant: it is {arrays.y[0]:g} in every row.")
-    for side, data in ((design.mean, arrays.mean), (design.sigma, arrays.sigma)):
-        for smooth, (x, by) in zip(side.smooths, data.smooths, strict=True):
+    for part, side in design.sides.items():
+        for smooth, (x, by) in zip(side.smooths, getattr(arrays, part).smooths, strict=True):
             x = x if by is None else x[by != 0]
             if not x.size:
                 raise InputError(f"{smooth.label} cannot be fitted: {smooth.by!r} is zero in every row.")
@@ -95,13 +105,13 @@ class Design:
     Attributes
     ----------
     formula
-        The formula of the mean, as it was given.
+        The formula of the mean, as it was given, with any `.` spelt out.
     response
         The response, such as "y" or "log(y)".
     weights
         The column of weights, if there is one.
-    mean, sigma
-        The two sides.
+    mean, sigma, shape
+        The sides. Most models have no `shape`.
     kinds
         Whether each used column held a "number", a "date", a "truth" value or "text".
     state
@@ -126,16 +136,29 @@ class Design:
     state: dict[str, State] = field(hash=False, repr=False)
     _response: Expression = field(repr=False)
     structure: Structure = field(default=Structure())
+    shape: Side | None = None
+
+    @property
+    def sides(self) -> dict[str, Side]:
+        return {"mean": self.mean, "sigma": self.sigma} | ({"shape": self.shape} if self.shape else {})
+
+    @property
+    def _terms(self) -> list[Terms]:
+        return [side.parsed for side in self.sides.values()]
 
     @property
     def response(self) -> str:
         return self._response.label
 
+    def transform(self) -> Transform:
+        """From the response's column to the response, refusing one that cannot be undone."""
+        return Transform.of(self._response, self.state)
+
     @property
     def source_columns(self) -> list[str]:
         """The covariates' columns, without those that lag() and diff() make."""
-        lags = lags_of(self._response, [self.mean.parsed, self.sigma.parsed])
-        return [name for name in self.mean.columns + self.sigma.columns if name not in lags]
+        lags = lags_of(self._response, self._terms)
+        return [name for side in self.sides.values() for name in side.columns if name not in lags]
 
     @classmethod
     def learn(
@@ -149,6 +172,7 @@ class Design:
         read: ReadOptions | None = None,
         cluster: str | Sequence[str] | None = None,
         time: str | None = None,
+        shape: str | None = None,
     ) -> tuple["Design", Arrays]:
         """Learn categories and transforms from `data`, check it, and build its arrays.
 
@@ -168,24 +192,24 @@ class Design:
             What an ambiguous file does not show.
         cluster, time
             The columns of dependent rows, as in `regress`.
+        shape
+            The terms of the errors' skew and tails.
         """
         if not isinstance(missing, str) or missing not in ("raise", "drop"):
             raise InputError(f"missing must be 'raise' or 'drop', not {missing!r}.")
         if not isinstance(weights, str | None):
             raise InputError(f"weights must be the name of a column, not {type(weights).__name__}.")
-        response, mean_terms = parse_formula(formula)
-        sides = [mean_terms] if sigma is None else [mean_terms, parse_sigma(sigma)]
+        data, categories = data if isinstance(data, Group) else (data, None)
+        cluster = cluster_names(cluster)
+        formula = spelt_out(formula, data, read, [weights, *cluster, time])
+        response, written = parse_sides(formula, sigma, shape)
+        mean_terms, sides = written["mean"], list(written.values())
         for terms in sides:
             if set(response.columns) <= set(terms.columns + terms.group_columns):
                 raise InputError(
                     f"The response {response.label!r} cannot also be a covariate in {terms.text!r}."
                 )
-        data, categories = data if isinstance(data, Group) else (data, None)
-        roles, lags, cluster = (
-            column_roles(response, weights, sides),
-            lags_of(response, sides),
-            cluster_names(cluster),
-        )
+        roles, lags = column_roles(response, weights, sides), lags_of(response, sides)
         if lags and time is None:
             raise InputError(
                 f"{next(iter(lags))} needs the rows' order: name their column of times with time=."
@@ -209,17 +233,26 @@ class Design:
         dropped = len(whole.labels) - len(table.labels) - first_rows
         _check_rows(len(table.labels), dropped, FEWEST_ROWS)
         evaluate = Evaluator(table, {}, learning=True, categories=categories)
-        mean = Side.learn(mean_terms, evaluate)
-        spread = Side.learn(
-            parse_sigma(default_sigma(mean, evaluate)) if sigma is None else sides[1], evaluate
-        )
-        if categories is not None:
-            mean, spread = within_group(mean, evaluate), within_group(spread, evaluate)
+        learnt = {part: Side.learn(terms, evaluate) for part, terms in written.items()}
+        if sigma is None:
+            learnt["sigma"] = Side.learn(parse_sigma(default_sigma(learnt["mean"], evaluate)), evaluate)
+        identified = without_empty_cells if categories is None else within_group
+        learnt = {part: identified(side, evaluate) for part, side in learnt.items()}
         kinds = {name: table.kind(name) for name in table.columns}
         for name in (*(response.columns if response.is_column else ()), weights):
             if name is not None and kinds[name] == "date":
                 raise InputError(f"Column {name!r} holds dates, but must hold numbers.")
-        design = cls(formula, weights, mean, spread, kinds, evaluate.state, response, structure)
+        design = cls(
+            formula,
+            weights,
+            learnt["mean"],
+            learnt["sigma"],
+            kinds,
+            evaluate.state,
+            response,
+            structure,
+            learnt.get("shape"),
+        )
         arrays = design._arrays(evaluate, PARTS, dropped)._replace(first_rows=first_rows)
         check_data(design, arrays)
         return design, arrays
@@ -234,11 +267,11 @@ class Design:
         new
             A data frame, a mapping of arrays, or a path, with the columns that `parts` use.
         parts
-            Any of "y", "weights", "mean" and "sigma".
+            Any of "y", "weights", "mean", "sigma" and "shape".
         read
             What an ambiguous file does not show.
         """
-        return self._arrays(self._evaluator(new, parts, read), parts, 0)
+        return self._arrays(self.evaluator(new, parts, read), parts, 0)
 
     def arrays_of(self, table: Table) -> Arrays:
         """Every part, for complete columns that were read as the fitted ones were."""
@@ -248,25 +281,24 @@ class Design:
         self, new: Any, *, parts: Collection[str] = ("mean", "sigma"), read: ReadOptions | None = None
     ) -> pd.DataFrame:
         """Read and check new rows once, so that `apply` is cheap on each slice of the result."""
-        evaluate = self._evaluator(new, parts, read)
-        for part, side in (("mean", self.mean), ("sigma", self.sigma)):
+        evaluate = self.evaluator(new, parts, read)
+        for part, side in self.sides.items():
             if part in parts:
                 side.codes(evaluate)
                 side.group_codes(evaluate.table)
         return evaluate.table.frame()
 
-    def _evaluator(self, new: Any, parts: Collection[str], read: ReadOptions | None) -> Evaluator:
+    def evaluator(self, new: Any, parts: Collection[str], read: ReadOptions | None = None) -> Evaluator:
+        """For the columns of `new` that these parts use, read as the fitted ones were."""
         if unknown := set(parts) - set(PARTS):
             raise InputError(f"parts are {listing(PARTS)}, not {listing(sorted(unknown))}.")
         used = {
             "y": self._response.columns,
             "weights": () if self.weights is None else (self.weights,),
-            "mean": self.mean.columns,
-            "sigma": self.sigma.columns,
-        }
-        declared = column_roles(self._response, self.weights, [self.mean.parsed, self.sigma.parsed])
+        } | {part: side.columns for part, side in self.sides.items()}
+        declared = column_roles(self._response, self.weights, self._terms)
         roles: dict[str, Role] = {}
-        for name in (name for part in PARTS if part in parts for name in used[part]):
+        for name in (name for part in PARTS if part in parts for name in used.get(part, ())):
             as_text = self.kinds[name] != "date" and declared[name] == "text"
             as_text |= self.kinds[name] in ("text", "truth") and declared[name] == "any"
             roles[name] = "text" if as_text else "numeric"
@@ -281,7 +313,7 @@ class Design:
 
     def _load(self, new: Any, roles: dict[str, Role], read: ReadOptions | None) -> Table:
         """A lag is read from a column under its own name, or else computed from the new rows' own periods."""
-        every = lags_of(self._response, [self.mean.parsed, self.sigma.parsed])
+        every = lags_of(self._response, self._terms)
         if not (lags := lags_in(Expression.check(every[name], name) for name in roles if name in every)):
             return load(new, roles, read)
         with contextlib.suppress(InputError):
@@ -312,14 +344,16 @@ class Design:
             sigma=self.sigma.arrays(evaluate) if "sigma" in parts else None,
             frame=table.frame(),
             dropped=dropped,
+            shape=self.shape.arrays(evaluate) if self.shape and "shape" in parts else None,
         )
 
     def to_dict(self) -> dict[str, Any]:
         """Return everything that was learnt, as plain JSON values."""
-        sides = {"mean": self.mean, "sigma": self.sigma}
+        sides = self.sides
         return {
             "formula": self.formula,
             "sigma": self.sigma.text,
+            "shape": self.shape and self.shape.text,
             "weights": self.weights,
             "kinds": dict(self.kinds),
             "state": {text: list(values) for text, values in self.state.items()},
@@ -336,18 +370,21 @@ class Design:
     def from_dict(cls, saved: Mapping[str, Any]) -> "Design":
         """Restore the result of `to_dict`. Its formulas are checked again, as if they were typed."""
         try:
-            response, mean_terms = parse_formula(saved["formula"])
-            sigma_terms, weights = parse_sigma(saved["sigma"]), saved["weights"]
-            kinds = dict(saved["kinds"])
-            for name in column_roles(response, weights, [mean_terms, sigma_terms]):
+            response, written = parse_sides(saved["formula"], saved["sigma"], saved.get("shape"))
+            kinds, weights = dict(saved["kinds"]), saved["weights"]
+            for name in column_roles(response, weights, written.values()):
                 kinds[name]
             structure = Structure.from_dict(saved["structure"]) if "structure" in saved else Structure()
-            groups = {"mean": [saved["groups"][i] for i in range(len(mean_terms.groupings))], "sigma": []}
             state = {text: [float(value) for value in values] for text, values in saved["state"].items()}
             subsets = {part: Subset(**fields) for part, fields in saved.get("subsets", {}).items()}
-            mean, sigma = sides = [
-                Side(terms, saved["levels"][part], subsets.get(part), groups[part])
-                for part, terms in (("mean", mean_terms), ("sigma", sigma_terms))
+            mean, sigma, *shape = sides = [
+                Side(
+                    terms,
+                    saved["levels"][part],
+                    subsets.get(part),
+                    [saved["groups"][i] for i in range(len(terms.groupings))],
+                )
+                for part, terms in written.items()
             ]
             sizes = {f.text: 2 * f.degree + 1 for side in sides for f in side.parsed.factors if f.degree}
             for text, values in state.items():
@@ -361,4 +398,4 @@ class Design:
             raise
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise InputError(f"The saved design is damaged or incomplete ({error!r}).") from error
-        return cls(saved["formula"], weights, mean, sigma, kinds, state, response, structure)
+        return cls(saved["formula"], weights, mean, sigma, kinds, state, response, structure, *shape)

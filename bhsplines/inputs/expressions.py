@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bhsplines.errors import InputError
 from bhsplines.inputs import limits
-from bhsplines.inputs.names import shorten, suggestion
+from bhsplines.inputs.categories import label_of
+from bhsplines.inputs.names import listing, shorten, suggestion
 from bhsplines.inputs.table import Table
 from bhsplines.inputs.transforms import ELEMENTWISE, LAGGED, LEARNT, State
 
@@ -50,6 +52,13 @@ class Token(NamedTuple):
     start: int
 
 
+class _Text(str):
+    """A quoted text, which is spelt back as it was written, with no escapes."""
+
+    def __repr__(self) -> str:
+        return f'"{self}"' if "'" in self else f"'{self}'"
+
+
 def tokenize(text: str) -> list[Token]:
     """Split formula text into tokens."""
     return [Token(str(match.lastgroup), match.group(), match.start()) for match in _TOKEN.finditer(text)]
@@ -80,7 +89,7 @@ def parse(tokens: Sequence[Token], written: str) -> ast.expr:
         def visit_Name(self, node: ast.Name) -> ast.expr:
             kind, text, _ = tokens[int(node.id[1:])]
             if kind == "string":
-                return ast.Constant(text[1:-1])
+                return ast.Constant(_Text(text[1:-1]))
             if kind != "number":
                 return ast.Name(quote(text[1:-1]) if kind == "quoted" else text)
             if not math.isfinite(float(text)) or len(text) > 100:
@@ -100,7 +109,9 @@ def refusal(written: str, reason: str) -> InputError:
 
 def spell(node: ast.AST) -> str:
     """Return the canonical text of a checked tree."""
-    return re.sub(r"(`[^`]*`)| \*\* ", lambda match: match.group(1) or "**", ast.unparse(node))
+    return re.sub(
+        r"""(`[^`]*`|'[^']*'|"[^"]*")| \*\* """, lambda match: match.group(1) or "**", ast.unparse(node)
+    )
 
 
 def function_name(node: ast.AST) -> str | None:
@@ -119,8 +130,24 @@ def _operands(node: ast.AST) -> tuple[Callable[..., Any] | None, list[ast.expr]]
     return None, []
 
 
+def _with_text(node: ast.AST) -> tuple[str, str, bool] | None:
+    """For a comparison of a column with a text: the column, the text, and whether the column comes first."""
+    match node:
+        case ast.Compare(ast.Name(name), [_], [ast.Constant(str(text))]):
+            return name.strip("`"), str(text), True
+        case ast.Compare(ast.Constant(str(text)), [_], [ast.Name(name)]):
+            return name.strip("`"), str(text), False
+    return None
+
+
+def _is_equality(node: Any) -> bool:
+    return isinstance(node.ops[0], ast.Eq | ast.NotEq)
+
+
 def _columns(node: ast.expr, written: str) -> list[str]:
     """Check `node` against the whitelist, and list the columns that it uses."""
+    if compared := _with_text(node):
+        return [compared[0]]
     if isinstance(node, ast.Name):
         return [] if node.id in _CONSTANTS else [node.id.strip("`")]
     if isinstance(node, ast.Constant) and isinstance(node.value, int | float):
@@ -129,6 +156,8 @@ def _columns(node: ast.expr, written: str) -> list[str]:
     if isinstance(node, ast.Call) and (name := function_name(node)):
         if name in _TERM_FUNCTIONS:
             raise refusal(written, f"{name}() cannot stand inside another function, or as the response")
+        if name == "offset":
+            raise refusal(written, "offset() is a term of the mean, and stands by itself")
         if name in LAGGED:
             return _lag_column(node, written)
         if name not in ELEMENTWISE and name not in LEARNT:
@@ -190,6 +219,19 @@ class Expression:
     def is_column(self) -> bool:
         """Whether this is a bare column."""
         return isinstance(self.tree, ast.Name)
+
+    @property
+    def text_columns(self) -> tuple[str, ...]:
+        """The columns that it tests for a category, as in g == 'a'."""
+        found = ((_with_text(node), node) for node in ast.walk(self.tree))
+        return tuple(one[0] for one, node in found if one and one[0] in self.columns and _is_equality(node))
+
+    @property
+    def is_step(self) -> bool:
+        """Whether it is a comparison or a rounding, whose slope is zero wherever it has one."""
+        node = self.tree.args[0] if function_name(self.tree) == "I" else self.tree  # type: ignore[attr-defined]
+        is_whole = isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv)
+        return is_whole or isinstance(node, ast.Compare) or function_name(node) in ("floor", "ceil", "sign")
 
     @property
     def label(self) -> str:
@@ -263,6 +305,8 @@ class Evaluator:
             return np.asarray(node.value, dtype=np.float64)  # so that 9**9**9 overflows at once
         if isinstance(node, ast.Name):
             return _CONSTANTS[node.id] if node.id in _CONSTANTS else self.table.numbers(node.id.strip("`"))
+        if compared := _with_text(node):
+            return self._compare_with_text(node, *compared)
         name = function_name(node) or ""
         if name in LAGGED:
             return self.table.numbers(spell(node))
@@ -279,6 +323,26 @@ class Evaluator:
         if isinstance(node, ast.Compare):  # a comparison must not hide an undefined value
             return np.where(np.isnan(arguments[0]) | np.isnan(arguments[1]), np.nan, values)
         return values
+
+    def _compare_with_text(self, node: ast.Compare, name: str, text: str, is_first: bool) -> np.ndarray:
+        column = self.table.columns[name]
+        if _is_equality(node):
+            codes, distinct = pd.factorize(column)
+            labels = list(map(label_of, distinct))
+            if self.learning and self.categories is None and label_of(text) not in labels:
+                raise InputError(
+                    f"{spell(node)}: no row of {name!r} is {shorten(text)!r}.{suggestion(text, labels)} "
+                    f"Its categories are {listing(sorted(labels), 20)}."
+                )
+            operands = [(np.array([*labels, None]) == label_of(text))[codes], True]
+        else:
+            day = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
+            if self.table.kind(name) != "date" or pd.isna(day):
+                raise refusal(
+                    spell(node), "< and > compare numbers, or a column of dates with one such as '2020-01-31'"
+                )
+            operands = [column, day.to_datetime64()][:: 1 if is_first else -1]
+        return np.where(pd.isna(column), np.nan, _OPERATORS[type(node.ops[0])](*operands))
 
 
 def literal(node: ast.expr) -> Any:

@@ -1,7 +1,8 @@
-"""Cutting the named columns out of a CSV, TSV, Parquet or xlsx file."""
+"""Cutting the named columns out of a CSV, TSV, Parquet, xlsx or Stata file."""
 
 import csv
 import io
+import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,12 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.io.common import get_handle
 
 from bhsplines.errors import InputError
+from bhsplines.inputs import limits
 from bhsplines.inputs.names import Rows, fold, listing, locate
 from bhsplines.inputs.options import ReadOptions
+from bhsplines.inputs.stata import read_stata
 
 SEPARATORS = (",", ";", "\t", "|", " ")
+COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
 HEADER_SEARCH = 500  # lines
 # Before 3.1, pandas drops every digit after the 17th by default, and leading zeros count.
 _EXACT = {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1) else {}
@@ -29,16 +34,25 @@ class RawTable(NamedTuple):
     columns: dict[str, pd.Series]
     labels: pd.Index  # the index of the finished table
     rows: Rows
+    header: Sequence[object]  # all the names in the source
     typed: bool = True  # whether the source tells text from numbers
     sep: str | None = None
 
 
-def read_file(path: Path, columns: Collection[str], text: Collection[str], options: ReadOptions) -> RawTable:
-    """Read `columns` from a file, leaving those in `text` as they are spelt."""
-    suffix = path.suffix.lower()
-    if suffix in (".xls", ".ods", ".numbers", ".json", ".gz", ".zip", ".rds", ".dta", ".sav"):
-        raise InputError(f"{path.name} is not a CSV, TSV, Parquet or xlsx file. Save it as one of those.")
+def read_file(path: Path, columns: Mapping[str, str], options: ReadOptions) -> RawTable:
+    """Read `columns` from a file. Those whose role is "text" stay as they are spelt."""
+    suffix = (path.with_suffix("") if path.suffix.lower() in COMPRESSED else path).suffix.lower()
+    if suffix in (".xls", ".ods", ".numbers", ".json", ".rds", ".sav"):
+        raise InputError(
+            f"{path.name} is not a CSV, TSV, Parquet, xlsx or Stata file. Save it as one of those."
+        )
+    text, numeric = ([name for name in columns if columns[name] == role] for role in ("text", "numeric"))
     try:
+        if suffix == ".dta":
+            found, header, count = read_stata(path, columns, numeric, text, options.na_values or ())
+            return RawTable(
+                found, pd.RangeIndex(count), Rows(pd.RangeIndex(1, count + 1), "row", path.name), header
+            )
         if suffix in (".parquet", ".pq"):
             return _read_parquet(path, columns)
         if suffix in (".xlsx", ".xlsm"):
@@ -61,7 +75,9 @@ def _read_parquet(path: Path, columns: Collection[str]) -> RawTable:
         frame = file.read(columns=list(set(stored.values()))).to_pandas(ignore_metadata=True)
         count = file.metadata.num_rows
     rows = Rows(pd.RangeIndex(1, count + 1), "row", path.name)
-    return RawTable({name: frame[label] for name, label in stored.items()}, pd.RangeIndex(count), rows)
+    return RawTable(
+        {name: frame[label] for name, label in stored.items()}, pd.RangeIndex(count), rows, header
+    )
 
 
 def _read_workbook(path: Path, columns: Collection[str], options: ReadOptions) -> RawTable:
@@ -89,14 +105,20 @@ def _read_workbook(path: Path, columns: Collection[str], options: ReadOptions) -
     sheet = max(headers, key=lambda name: headers[name][0])
     _, line, header = headers[sheet]
     positions = locate(columns, header, path.name)
-    return _cut(grids[sheet].iloc[line + 1 :], positions, Rows(line + 2, "row", path.name), None)
+    return _cut(grids[sheet].iloc[line + 1 :], header, positions, Rows(line + 2, "row", path.name), None)
 
 
 def _decode(path: Path, encoding: str | None) -> str:
     """Return the file's text, with every line end made a line feed."""
     from bs4 import UnicodeDammit
 
-    content = path.read_bytes()
+    with get_handle(path, "rb", compression="infer", is_text=False) as file:
+        content = b"".join(
+            itertools.islice(iter(lambda: file.handle.read(2**20), b""), limits.TEXT_MEGABYTES + 1)
+        )
+    limits.check_limit(
+        -(-len(content) // 2**20), limits.TEXT_MEGABYTES, f"megabytes of text in {path.name}", "Use Parquet."
+    )
     if encoding:
         text = content.decode(encoding)
     else:
@@ -196,7 +218,7 @@ def _read_delimited(
             + " If R wrote the file, write it with row.names = FALSE."
             * (sep in " \t")
         )
-    return _cut(grid.iloc[:, :width], positions, rows._replace(labels=line + 2), sep)
+    return _cut(grid.iloc[:, :width], header, positions, rows._replace(labels=line + 2), sep)
 
 
 def _blank(column: pd.Series) -> np.ndarray:
@@ -205,7 +227,9 @@ def _blank(column: pd.Series) -> np.ndarray:
     return column.astype("string[pyarrow]").fillna("").str.strip().eq("").to_numpy(dtype=bool, copy=True)
 
 
-def _cut(grid: pd.DataFrame, positions: Mapping[str, int], start: Rows, sep: str | None) -> RawTable:
+def _cut(
+    grid: pd.DataFrame, header: Sequence[object], positions: Mapping[str, int], start: Rows, sep: str | None
+) -> RawTable:
     """Drop the empty rows of `grid`, whose first row has the number `start.labels`, and pick its columns."""
     empty = np.ones(len(grid), dtype=bool)
     for label in grid:
@@ -227,4 +251,4 @@ def _cut(grid: pd.DataFrame, positions: Mapping[str, int], start: Rows, sep: str
                     "others. Delete it, or change its label if it is data."
                 )
     columns = {name: grid[i].iloc[kept] for name, i in positions.items()}
-    return RawTable(columns, pd.RangeIndex(kept.size), rows, typed=False, sep=sep)
+    return RawTable(columns, pd.RangeIndex(kept.size), rows, header, typed=False, sep=sep)

@@ -1,5 +1,6 @@
 """The algebra of formulas: text to lists of terms."""
 
+import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -25,6 +26,8 @@ class Terms:
     linear: tuple[tuple[Factor, ...], ...]
     smooths: tuple[WrittenSmooth, ...]
     groupings: tuple[Grouping, ...] = ()  # the fixed effects, then the random intercepts
+    offsets: tuple[Expression, ...] = ()
+    by_category: bool = False  # sigma was written "0 + g": each category is reported with its own level
 
     @property
     def has_level(self) -> bool:
@@ -33,7 +36,11 @@ class Terms:
 
     @property
     def expressions(self) -> tuple[Expression, ...]:
-        return (*(factor.expression for factor in self.factors), *self.covariates)
+        return (*(factor.expression for factor in self.factors), *self.covariates, *self.offsets)
+
+    def is_step_in(self, name: str) -> bool:
+        """Whether the column acts, and only by steps."""
+        return {one.is_step for one in self.expressions if name in one.columns} == {True}
 
     @property
     def group_columns(self) -> tuple[str, ...]:
@@ -65,6 +72,7 @@ class _Parser:
         self.at = 0
         self.intercept = True
         self.random: list[Grouping] = []
+        self.offsets: list[Expression] = []
 
     def accept(self, *symbols: str) -> str:
         token = self.tokens[self.at]
@@ -73,13 +81,16 @@ class _Parser:
         self.at += 1
         return token.text
 
+    def comes(self, *texts: str) -> bool:
+        return tuple(token.text for token in self.tokens[self.at : self.at + len(texts)]) == texts
+
     def unexpected(self) -> InputError:
         token = self.tokens[self.at]
         if token.kind == "end":
             return refusal(self.text, "it ends where a term or a closing bracket is needed")
         advice = {
             "/": "put arithmetic inside I()",
-            ".": "name each column",
+            ".": "`.` is for the mean's formula; name each column",
             "|": "write (1 | group), as there are no random slopes, or end with one | and the fixed effects",
         }.get(token.text, "join terms with + - * : and put a name with spaces or signs in `back-quotes`")
         if token.kind == "number":
@@ -102,13 +113,16 @@ class _Parser:
             if depth == 0 and token.kind == "number" and token.text in ("0", "1"):
                 self.intercept = (token.text == "1") == (sign == "+")
                 self.at += 1
-            elif (
-                depth == 0 and sign == "+" and [t.text for t in self.tokens[self.at :][:3]] == ["(", "1", "|"]
-            ):
+            elif depth == 0 and sign == "+" and self.comes("(", "1", "|"):
                 self.at += 3
                 self.random += self.groupings(is_random=True)
                 if not self.accept(")"):
                     raise self.unexpected()
+            elif depth == 0 and sign == "+" and self.comes("offset", "("):
+                call, written = self.atom()
+                if len(call.args) != 1 or call.keywords:
+                    raise refusal(written, "offset() takes one argument")
+                self.offsets.append(Expression.check(call.args[0], written))
             elif sign == "-":
                 for key in self.product(depth):
                     total.pop(key, None)
@@ -227,7 +241,9 @@ def parse_terms(text: str) -> Terms:
     if len({(frozenset(smooth.covariates), smooth.by) for smooth in smooths}) < len(smooths):
         raise refusal(text, "the same te() is there twice, with its covariates in another order")
     linear = sorted((term for term in terms if isinstance(term[0], Factor)), key=len)
-    result = Terms(text, parser.intercept and not fixed, tuple(linear), smooths, groupings)
+    result = Terms(
+        text, parser.intercept and not fixed, tuple(linear), smooths, groupings, tuple(parser.offsets)
+    )
     if len({factor.text for factor in result.factors}) < len(result.factors):
         raise refusal(text, "a variable in C() must have the same reference wherever it appears")
     for term in linear:
@@ -260,14 +276,23 @@ def parse_formula(text: str) -> tuple[Expression, Terms]:
     return response, terms
 
 
-def parse_sigma(text: str) -> Terms:
-    """Parse the terms of log sigma, which may follow a "~"."""
-    *before, side = _split(text, "sigma", "s(x)")
+def parse_sigma(text: str, name: str = "sigma") -> Terms:
+    """Parse the terms of log sigma or of the shape, which may follow a "~". They always get an intercept."""
+    *before, side = _split(text, name, "s(x)")
     if before not in ([], [""]) or not side:
-        raise InputError(f"sigma must be a right-hand side such as 's(x)' or '1', unlike {shorten(text)!r}.")
+        raise InputError(f"{name} must be a right-hand side such as 's(x)' or '1', unlike {shorten(text)!r}.")
     terms = parse_terms(side)
     if terms.groupings:
-        raise refusal(text, "effects after | are for the mean; in sigma, write shrink(group)")
-    if not terms.intercept:
-        raise refusal(text, "sigma always has an intercept")
-    return terms
+        raise refusal(text, f"effects after | are for the mean; in {name}, write shrink(group)")
+    if terms.offsets:
+        raise refusal(text, "offset() is for the mean; a known factor of the variance is weights=")
+    return terms if terms.intercept else dataclasses.replace(terms, intercept=True, by_category=True)
+
+
+def parse_sides(formula: str, sigma: str | None, shape: str | None) -> tuple[Expression, dict[str, Terms]]:
+    """The response, and the terms of the mean and of each other side that is given."""
+    response, mean = parse_formula(formula)
+    given = {"sigma": sigma, "shape": shape}
+    return response, {"mean": mean} | {
+        name: parse_sigma(text, name) for name, text in given.items() if text is not None
+    }

@@ -49,15 +49,15 @@ def within_group(own: Side, evaluate: Evaluator) -> Side:
     if shared.levels == own.levels and len(kept) == len(own.names):
         return own
     names = [
-        _spelt(row, shared.names) for row in _in_terms_of(linear[:, kept], shared.arrays(evaluate).linear)
+        _spelt(row, shared.names) for row in in_terms_of(linear[:, kept], shared.arrays(evaluate).linear)
     ]
-    relations = _in_terms_of(linear[:, kept], np.delete(linear, kept, axis=1))
+    relations = in_terms_of(linear[:, kept], np.delete(linear, kept, axis=1))
     return Side(
         own.parsed, own.levels, Subset(kept, relations.tolist(), names, list(shared.names)), own.groups
     )
 
 
-def _in_terms_of(columns: np.ndarray, others: np.ndarray) -> np.ndarray:
+def in_terms_of(columns: np.ndarray, others: np.ndarray) -> np.ndarray:
     """The matrix A with `others` = `columns` A, with zeros where it holds only rounding."""
     sizes, of_others = (np.linalg.norm(a, axis=0) for a in (columns, others))
     shares = np.linalg.lstsq(columns / sizes, others)[0]

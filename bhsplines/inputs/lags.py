@@ -23,10 +23,9 @@ def lags_in(expressions: Iterable[Expression]) -> Lags:
     return dict(sorted(calls.items(), key=lambda item: len(item[0])))
 
 
-def sources(lags: Lags) -> list[str]:
-    """The columns that they are computed from."""
-    names = (name for text, call in lags.items() for name in Expression.check(call.args[0], text).columns)
-    return [name for name in dict.fromkeys(names) if name not in lags]
+def sources(lags: Lags) -> list[Expression]:
+    """What they are computed from."""
+    return [Expression.check(call.args[0], text) for text, call in lags.items()]
 
 
 def with_lags(table: Table, lags: Lags, structure: Structure) -> Table:

@@ -1,6 +1,6 @@
 """Which columns a model reads from a table, and what each must hold."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from bhsplines.errors import InputError
@@ -12,20 +12,28 @@ from bhsplines.inputs.lags import Lags, lags_in, sources
 
 def column_roles(response: Expression, weights: str | None, sides: Collection[Terms]) -> dict[str, Role]:
     """Say what each column must hold. Arithmetic on a column outranks a bare use, which outranks C()."""
-    roles: dict[str, Role] = dict.fromkeys(response.columns, "numeric")
+    uses = _uses(response)
     for terms in sides:
         for factor in terms.factors:
-            name = factor.expression.columns[0]
-            if factor.is_column:
-                roles[name] = "numeric" if roles.get(name) == "numeric" else "any"
-            elif factor.categorical and factor.expression.is_column:
-                roles.setdefault(name, "text")
+            if factor.is_column or (factor.categorical and factor.expression.is_column):
+                uses.append((factor.expression.columns[0], "any" if factor.is_column else "text"))
             else:
-                roles.update(dict.fromkeys(factor.expression.columns, "numeric"))
-        roles.update({name: "numeric" for covariate in terms.covariates for name in covariate.columns})
-    for name in (name for terms in sides for name in terms.group_columns):
-        roles.setdefault(name, "text")
-    return roles if weights is None else roles | {weights: "numeric"}
+                uses += _uses(factor.expression)
+        uses += [use for expression in (*terms.covariates, *terms.offsets) for use in _uses(expression)]
+    uses += [(name, "text") for terms in sides for name in terms.group_columns]
+    return _strongest(uses if weights is None else [*uses, (weights, "numeric")])
+
+
+def _uses(expression: Expression) -> list[tuple[str, Role]]:
+    texts = expression.text_columns
+    return [(name, "text" if name in texts else "numeric") for name in expression.columns]
+
+
+def _strongest(uses: Iterable[tuple[str, Role]]) -> dict[str, Role]:
+    roles: dict[str, Role] = {}
+    for name, role in uses:
+        roles[name] = max(role, roles.get(name, role), key=("text", "any", "numeric").index)
+    return roles
 
 
 def lags_of(response: Expression, sides: Collection[Terms]) -> Lags:
@@ -36,10 +44,11 @@ def source_roles(
     roles: Mapping[str, Role], lags: Lags, cluster: Sequence[str], time: str | None
 ) -> dict[str, Role]:
     """The columns to read: those of `roles` with each lag's sources in its place, and the rows' structure."""
-    own: dict[str, Role] = {name: role for name, role in roles.items() if name not in lags}
-    numeric: dict[str, Role] = dict.fromkeys([*sources(lags), *([] if time is None else [time])], "numeric")
-    labels: dict[str, Role] = {name: "text" for name in cluster if name not in own}
-    return own | labels | numeric
+    uses: list = [*roles.items(), *((name, "text") for name in cluster)]
+    uses += [use for inner in sources(lags) for use in _uses(inner)] + [(time, "numeric")] * (
+        time is not None
+    )
+    return _strongest(use for use in uses if use[0] not in lags)
 
 
 def cluster_names(cluster: Any) -> tuple[str, ...]:

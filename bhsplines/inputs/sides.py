@@ -1,5 +1,6 @@
 """One side of a model, the mean or log sigma: what is learnt about its terms, and their arrays."""
 
+import dataclasses
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -14,7 +15,7 @@ import pandas as pd
 from bhsplines.errors import InputError
 from bhsplines.inputs import limits
 from bhsplines.inputs.categories import codings, encode, label_of, learn_levels
-from bhsplines.inputs.expressions import Evaluator
+from bhsplines.inputs.expressions import Evaluator, refusal
 from bhsplines.inputs.factors import Factor, WrittenSmooth
 from bhsplines.inputs.formula import Terms
 from bhsplines.inputs.groupings import groups_of
@@ -68,10 +69,17 @@ class SideData(NamedTuple):
     linear: np.ndarray
     smooths: tuple[SmoothData, ...]
     groups: tuple[np.ndarray, ...] = ()  # negative for a new random group
+    offset: np.ndarray | None = None  # a known part of the mean
+
+    @property
+    def known(self) -> Any:
+        """The offset, or zero."""
+        return 0.0 if self.offset is None else self.offset
 
     def take(self, rows: slice) -> "SideData":
         smooths = tuple(SmoothData(x[rows], None if by is None else by[rows]) for x, by in self.smooths)
-        return SideData(self.linear[rows], smooths, tuple(codes[rows] for codes in self.groups))
+        offset = None if self.offset is None else self.offset[rows]
+        return SideData(self.linear[rows], smooths, tuple(codes[rows] for codes in self.groups), offset)
 
 
 def category_values(factor: Factor, evaluate: Evaluator) -> Any:
@@ -170,9 +178,20 @@ class Side:
     def learn(cls, terms: Terms, evaluate: Evaluator) -> "Side":
         """Learn the categories of `terms` from the data."""
         levels = {factor.text: found for factor, found in categories_of(terms, evaluate).items()}
+        by = [(smooth.by,) for smooth in terms.smooths if smooth.by]
+        if terms.by_category and not any(
+            all(f.text in levels for f in term) for term in (*terms.linear, *by)
+        ):
+            raise refusal(
+                terms.text, "without an intercept, sigma needs a category to carry its level, as in 0 + g"
+            )
         return cls(
             terms, levels, None, [groups_of(evaluate.table.columns, g.columns)[1] for g in terms.groupings]
         )
+
+    def without_intercept(self) -> "Side":
+        """With a coefficient for every category of the first factor."""
+        return Side(dataclasses.replace(self.parsed, intercept=False), self.levels)
 
     def _levels(self, factor: Factor | None) -> tuple[str, ...]:
         return self.levels.get(factor.text, ()) if factor else ()
@@ -232,8 +251,14 @@ class Side:
         return [name for name in self.shared_names if name not in identified]
 
     @property
+    def left_out(self) -> list[str]:
+        """The coefficients that an interaction's empty cells took away."""
+        is_whole_table = self.is_collinear and self.names == self.shared_names
+        return [name for name in self._own_names if name not in self.names] if is_whole_table else []
+
+    @property
     def is_collinear(self) -> bool:
-        """Whether a group's rows made some of its own columns follow from others."""
+        """Whether the rows made some of its own columns follow from others."""
         return len(self.names) < len(self._own_names)
 
     @cached_property
@@ -311,7 +336,8 @@ class Side:
         ]
         if self.subset is not None:
             linear = self.subset.of_columns(linear, self._own_names, evaluate.table.rows)
-        return SideData(linear, tuple(smooths), self.group_codes(evaluate.table))
+        offset = np.sum([evaluate(one) for one in self.parsed.offsets], 0) if self.parsed.offsets else None
+        return SideData(linear, tuple(smooths), self.group_codes(evaluate.table), offset)
 
     def group_codes(self, table: Table) -> tuple[np.ndarray, ...]:
         """Return each row's position in `groups`, for each factor, refusing new groups of a fixed one."""

@@ -106,7 +106,7 @@ def _from_memory(data: Any, columns: Collection[str]) -> RawTable:
             name: data.iloc[:, i] if i < len(header) else pd.Series(data.index.get_level_values(name))
             for name, i in locate(columns, header + levels, "the data").items()
         }
-        return RawTable(found, data.index, Rows(data.index))
+        return RawTable(found, data.index, Rows(data.index), header)
     if isinstance(data, Mapping):
         header = list(data)
     elif isinstance(data, np.ndarray) and data.dtype.names:
@@ -128,20 +128,26 @@ def _from_memory(data: Any, columns: Collection[str]) -> RawTable:
     if any(not index.equals(indexes[0]) for index in indexes[1:]):
         raise InputError("The columns are Series with different indexes. Join them in a DataFrame first.")
     index = indexes[0] if indexes else pd.RangeIndex(max(lengths.values(), default=0))
-    return RawTable(found, index, Rows(index))
+    return RawTable(found, index, Rows(index), header)
+
+
+def _raw(data: Any, roles: Mapping[str, Role], options: ReadOptions | None) -> RawTable:
+    if not isinstance(options, ReadOptions | None):
+        raise InputError(f"Read options must be given as ReadOptions(...), not as {type(options).__name__}.")
+    if isinstance(data, str | os.PathLike):
+        path = Path(os.path.expanduser(data))  # noqa: PTH111 (never raises)
+        return read_file(path, roles, options or ReadOptions())
+    return _from_memory(data, roles)
+
+
+def header_of(data: Any, known: Collection[str], options: ReadOptions | None) -> list[str]:
+    """The names of all the columns. In a file, those that are `known` show where the header is."""
+    return [str(name) for name in _raw(data, dict.fromkeys(known, "text"), options).header]
 
 
 def load(data: Any, roles: Mapping[str, Role], options: ReadOptions | None) -> Table:
     """Read the columns that `roles` names, each as its role requires."""
-    options = ReadOptions() if options is None else options
-    if not isinstance(options, ReadOptions):
-        raise InputError(f"Read options must be given as ReadOptions(...), not as {type(options).__name__}.")
-    if isinstance(data, str | os.PathLike):
-        text = [name for name, role in roles.items() if role == "text"]
-        raw = read_file(Path(os.path.expanduser(data)), roles, text, options)  # noqa: PTH111 (never raises)
-    else:
-        raw = _from_memory(data, roles)
-    reader = ColumnReader(raw, options)
+    reader = ColumnReader(raw := _raw(data, roles, options), options or ReadOptions())
     return Table({name: reader.read(name, role) for name, role in roles.items()}, raw.labels, raw.rows)
 
 
@@ -158,7 +164,8 @@ def read_table(
     Parameters
     ----------
     data
-        A pandas or Polars data frame, a mapping of arrays, or the path of a CSV, TSV, Parquet or xlsx file.
+        A pandas or Polars data frame, a mapping of arrays, or the path of a CSV, TSV, Parquet, xlsx or
+        Stata file.
     columns
         The names to look for. Case and stray spaces in the table's header do not matter.
     numeric

@@ -38,6 +38,7 @@ def regress(
     beta_prior: Normal | Uniform | None = None,
     bounds: Mapping[str, tuple[float, float]] | None = None,
     errors: str | None = None,
+    shape: str | None = None,
     weights: str | None = None,
     missing: str = "raise",
     wild: str = "drop",
@@ -77,6 +78,9 @@ def regress(
         for predictions. "normal", and "student" with learnt degrees of freedom, give the exact joint
         posterior under that law; for the latter, sigma is the scale. The default is "robust", or "normal"
         if `prior` is one of the papers'.
+    shape
+        Terms as for `sigma`, with which the skew and tails of a robust fit's law change. It moves
+        predictions, and never the coefficients.
     weights
         A column w: the variance of row i is sigma(x_i)^2 / w_i.
     missing
@@ -117,7 +121,7 @@ def regress(
     settings = Sampling(chains, draws, target_ess, seed, progress)
     backend = Backend.default(device, precision)
     options = Options(
-        sigma, prior, mean_prior, beta_prior, bounds, errors, weights, missing, wild, cluster, time
+        sigma, prior, mean_prior, beta_prior, bounds, errors, weights, missing, wild, cluster, time, shape
     )
     design, arrays = options.learn(formula, data, read)
     return fit_arrays(design, arrays, options, settings, backend)

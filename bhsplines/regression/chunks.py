@@ -89,7 +89,7 @@ class Pass:
     def summarise(
         self, for_law: Callable[[ErrorLaw], Callable[[Block], np.ndarray]], width: int
     ) -> np.ndarray:
-        """`map` of `for_law(block.law)`, which must only average over the draws or ask for their limits."""
+        """`map` of `for_law(draws.law)`, which must only average over the draws or ask for their limits."""
         if not self.draws.by_moments:
             return self.map(for_law(self.draws.flat_law), width)
         result, law = (
@@ -110,6 +110,12 @@ class Pass:
         if not is_narrow.all():
             self._by_draws(result, np.flatnonzero(~is_narrow), for_law(self.draws.flat_law))
         return result
+
+    def arrays(self) -> Arrays:
+        """Those of all the rows at once; it reports the rows beyond the fitted range."""
+        arrays = self.design.apply(self.frame, parts=self.parts)
+        self._report_outside(self._count_outside(arrays))
+        return arrays
 
     def _blank(self, width: int, advice: str) -> np.ndarray:
         if (rows := len(self.frame)) * width > MAX_RESULT:
@@ -136,6 +142,7 @@ class Pass:
         def fill(rows: np.ndarray, arrays: Arrays) -> None:
             mean = None if arrays.mean is None else draws.mean.by_row(arrays.mean)
             eta = None if arrays.sigma is None else draws.eta.by_row(arrays.sigma)
+            shaped = draws.shape.at(arrays.shape) if draws.shape and arrays.shape else None
             for part in (slice(first, first + step) for first in range(0, len(rows), step)):
                 block = Block(
                     rows[part],
@@ -143,7 +150,7 @@ class Pass:
                     None if arrays.weights is None else arrays.weights[part],
                     None if mean is None else mean(part),
                     None if eta is None else draws.to_sigma(eta(part)),
-                    draws.flat_law,
+                    draws.flat_law if shaped is None else shaped.take((part, None)),
                     None if draws.law_scale is None else draws.law_scale.ravel(),
                 )
                 result[block.rows] = fn(block).reshape(len(block.rows), -1)
@@ -159,6 +166,8 @@ class Pass:
         # The law's scale is sigma less an independent shift of its level.
         shift = np.zeros(1) if draws.law_scale is None else np.log(draws.law_scale)
         sd = np.sqrt(np.maximum(eta.sd**2 - shift.var(), 0))
+        if draws.shape and arrays.shape:
+            law = draws.shape.at(arrays.shape).take((slice(None), None))
         block = Block(
             rows,
             arrays.y,
@@ -173,7 +182,7 @@ class Pass:
         is_narrow = np.maximum(mean.sd / scale, sd) < NARROW
         if arrays.y is not None:
             z = (arrays.y - mean.mean) / scale
-            slope = law.map(np.median).logpdf_slope(z)
+            slope = law.logpdf_slope(z[:, None])[:, 0]
             is_narrow &= np.hypot(slope * mean.sd / scale, (1 + z * slope) * sd) < EVEN
         return block, is_narrow
 
@@ -184,6 +193,7 @@ class Pass:
         for side, fitted, data in (
             (design.mean, draws.mean, arrays.mean),
             (design.sigma, draws.eta, arrays.sigma),
+            *([(design.sides["shape"], draws.shape.skew, arrays.shape)] if draws.shape else []),
         ):
             if data is None:
                 continue

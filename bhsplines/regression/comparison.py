@@ -16,7 +16,8 @@ def compare(fits: Mapping[str, RegressionFit]) -> pd.DataFrame:
     Parameters
     ----------
     fits
-        A name for each fit.
+        A name for each fit. If their responses are different functions of one column, such as y and
+        log(y), all are scored on that column itself.
 
     Returns
     -------
@@ -39,25 +40,37 @@ def compare(fits: Mapping[str, RegressionFit]) -> pd.DataFrame:
         if not isinstance(fit, RegressionFit):
             raise InputError(f"{name!r} must be a fit from regress(), not {type(fit).__name__}.")
     first, *others = fits
+    units = "original" if len({fit.design.response for fit in fits.values()}) > 1 else "model"
+    if units == "original" and not any(_mismatch(fits[first], fits[name], "model") for name in others):
+        units = "model"  # one response, under several names
     for name in others:
-        if reason := _mismatch(fits[first], fits[name]):
+        if reason := _mismatch(fits[first], fits[name], units):
             raise InputError(f"{first!r} and {name!r} cannot be compared: {reason}.")
-    scores = {name: fit._loo for name, fit in fits.items()}
+    scores = {name: fit._loo_in(units) for name, fit in fits.items()}
     for name, score in scores.items():
         score.warn(f"{name!r}: ")
     return ranking(scores)
 
 
-def _mismatch(one: RegressionFit, other: RegressionFit) -> str:
+def _mismatch(one: RegressionFit, other: RegressionFit, units: str) -> str:
     if len(one.data) != len(other.data):
         return f"they were fitted to different rows ({len(one.data):,} and {len(other.data):,})"
     if one.design.structure.ways[:1] != other.design.structure.ways[:1]:
         return "their scores leave out different clusters, or rows in one and clusters in the other"
     if len({bool(fit.left_out and fit.left_out.has_own_effects) for fit in (one, other)}) > 1:
         return "only one has the clusters' fixed effects, and so sees the rest of a cluster it is scored on"
-    y, other_y = (np.asarray(fit.design.apply(fit.data, parts=("y",)).y) for fit in (one, other))
+    try:
+        y, other_y = (_response(fit, units) for fit in (one, other))
+    except InputError as error:
+        return f"their responses differ. {error}".removesuffix(".")
     if np.allclose(y, other_y, rtol=0, atol=1e-9 * np.ptp(y)):
         return ""
     if one.design.response != other.design.response:
         return f"their responses differ ({one.design.response!r} and {other.design.response!r})"
     return "they were fitted to different rows, or to rows in a different order"
+
+
+def _response(fit: RegressionFit, units: str) -> np.ndarray:
+    if units == "original":
+        return fit.data[fit.design.transform().name].to_numpy(float)
+    return np.asarray(fit.design.apply(fit.data, parts=("y",)).y)

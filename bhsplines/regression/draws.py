@@ -8,10 +8,24 @@ import pandas as pd
 
 from bhsplines.inputs import Design, SideData
 from bhsplines.likelihoods.laws import ErrorLaw
+from bhsplines.likelihoods.shaped_law import ShapedLaw
 from bhsplines.priors import Link
 from bhsplines.results.curve import Curve, Predictor, take_draws
 
 ALONE = 0.99  # the leverage above which the mean passes through a row, whatever its response
+
+
+@dataclass(frozen=True)
+class ShapeDraws:
+    """How the errors' law changes with the covariates."""
+
+    skew: Predictor
+    tails: Predictor
+    base: ErrorLaw
+
+    def at(self, data: SideData) -> ShapedLaw:
+        """Each row's law, at the posterior means of the two predictors."""
+        return ShapedLaw.of(self.base, *(np.sum(one.averages(data), 0) for one in (self.skew, self.tails)))
 
 
 @dataclass(frozen=True)
@@ -26,6 +40,7 @@ class RegressionDraws:
     # The law's scale over sigma. Doubt about the tails moves a true sd, and leaves the law's body alone.
     law_scale: np.ndarray | None = None
     by_moments: bool = False  # whether rows with a narrow posterior are summarised from its moments
+    shape: ShapeDraws | None = None  # with it, `law` is that of all rows together
 
     @property
     def count(self) -> int:
@@ -34,8 +49,9 @@ class RegressionDraws:
 
     @property
     def curves(self) -> tuple[Curve, ...]:
-        """Sigma's, then the mean's."""
-        return self.eta.curves + self.mean.curves
+        """Sigma's, the mean's, and then the shape's."""
+        of_shape = self.shape.skew.curves + self.shape.tails.curves if self.shape else ()
+        return self.eta.curves + self.mean.curves + of_shape
 
     @property
     def flat_law(self) -> ErrorLaw:
@@ -52,7 +68,8 @@ class RegressionDraws:
         """Some of the draws, counted with the chains end to end, as one chain."""
         law = self.law.map(lambda values: take_draws(values, draws))
         scale = None if self.law_scale is None else take_draws(self.law_scale, draws)
-        return RegressionDraws(self.mean.take(draws), self.eta.take(draws), self.link, self.unit, law, scale)
+        mean, eta = self.mean.take(draws), self.eta.take(draws)
+        return RegressionDraws(mean, eta, self.link, self.unit, law, scale, shape=self.shape)
 
     def thinned(self, most: int) -> "RegressionDraws":
         """At most `most` evenly spaced draws, as one chain."""

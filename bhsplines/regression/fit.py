@@ -1,7 +1,7 @@
 """The result of `regress`."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
@@ -16,14 +16,17 @@ from bhsplines.errors import InputError
 from bhsplines.inputs import Design, ReadOptions
 from bhsplines.inputs.groupings import groups_of
 from bhsplines.inputs.names import listing
-from bhsplines.regression import prediction, report
+from bhsplines.regression import prediction, report, tables
+from bhsplines.regression.centiles import CENTILES, centiles
 from bhsplines.regression.checks import Check
 from bhsplines.regression.draws import Estimate, LeftOut, RegressionDraws
+from bhsplines.regression.effects import effect_draws
+from bhsplines.regression.hypotheses import coefficients, degrees_of_freedom, judge
 from bhsplines.regression.loo import Loo, leave_one_out
-from bhsplines.regression.residuals import Fitted
+from bhsplines.regression.original import log_jacobian, transform_for
 from bhsplines.results.curve import Curve
 from bhsplines.results.fit import Fit
-from bhsplines.results.marginals import COLUMNS, Marginals
+from bhsplines.results.marginals import COLUMNS, Marginals, intervals
 from bhsplines.results.storage import Observed
 
 
@@ -34,7 +37,7 @@ class RegressionFit(Fit):
     Wherever a method takes `new`, it is a DataFrame, a mapping of arrays or a path, and None means
     the fitted rows; `read` settles what a file leaves ambiguous. Beyond the fitted range smooth terms
     keep their edge value, and a `DataWarning` counts such rows. A result of more than 250 million
-    values is refused.
+    values is refused. For a response such as `log(y)`, `units="original"` gives results for y itself.
 
     Examples
     --------
@@ -68,7 +71,8 @@ class RegressionFit(Fit):
     def sigma_summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Sigma's linear coefficients, without its intercept, in the columns of `summary`.
 
-        They act on log sigma under the default prior, so exp(coefficient) is a ratio of sigmas.
+        They act on log sigma under the default prior, so exp(coefficient) is a ratio of sigmas. For
+        `sigma="0 + g"`, each category has its own log sigma.
         """
         return _table(*self.summary_rows(prob, of_sigma=True))
 
@@ -98,6 +102,9 @@ class RegressionFit(Fit):
 
     def summary_rows(self, prob: float, of_sigma: bool = False) -> tuple[list[str], np.ndarray]:
         """The index and the values of either summary. What a group of a table cannot identify is missing."""
+        if of_sigma and self.design.sigma.parsed.by_category:
+            names, draws = coefficients(self.estimate, "sigma")
+            return names, Marginals.of_chains(draws).table(prob)
         side, first = (self.design.sigma, 1) if of_sigma else (self.design.mean, 0)
         values = self.marginals(of_sigma).table(prob)
         if side.subset is not None:
@@ -119,7 +126,7 @@ class RegressionFit(Fit):
         return prediction.side_draws(self.estimate, "sigma", new, read)
 
     def predict(
-        self, new: Any = None, prob: float = 0.95, *, read: ReadOptions | None = None
+        self, new: Any = None, prob: float = 0.95, *, units: str = "model", read: ReadOptions | None = None
     ) -> pd.DataFrame:
         """Estimates and central intervals of probability `prob`, on the index of `new`.
 
@@ -129,46 +136,141 @@ class RegressionFit(Fit):
             `mean` is the posterior mean and `sigma` the posterior median, each with `_lower` and
             `_upper`. `lower` and `upper` bound a new observation; a weighted fit needs the weights
             column for them, and leaves them NaN without it. `attrs["outside"]` counts the rows
-            beyond the fitted range.
+            beyond the fitted range. In the original units, `sigma` is the sd of y itself.
         """
-        return prediction.predict(self.estimate, new, prob, read)
+        return prediction.predict(self.estimate, new, prob, units, read)
 
     def quantiles(
-        self, new: Any = None, probs: Any = (0.03, 0.1, 0.5, 0.9, 0.97), *, read: ReadOptions | None = None
+        self,
+        new: Any = None,
+        probs: Any = (0.03, 0.1, 0.5, 0.9, 0.97),
+        *,
+        units: str = "model",
+        read: ReadOptions | None = None,
     ) -> pd.DataFrame:
-        """Quantiles of a new observation (centile curves): a column for each of `probs`."""
-        return prediction.quantiles(self.estimate, new, probs, read)
+        """Quantiles of a new observation: a column for each of `probs`."""
+        return prediction.quantiles(self.estimate, new, probs, units, read)
 
-    def density(self, new: Any, y_grid: Any, *, read: ReadOptions | None = None) -> pd.DataFrame:
+    def centiles(
+        self, x: str, by: str | None = None, probs: Any = CENTILES, *, units: str = "model"
+    ) -> pd.DataFrame:
+        """`quantiles` along the column `x`, for each value of `by`, with the rest at typical values."""
+        return centiles(self.estimate, x, by, probs, units)
+
+    def cdf(self, new: Any = None, *, read: ReadOptions | None = None) -> np.ndarray:
+        """The predictive probability of a value at or below each row's response: (row,)."""
+        return prediction.cdf(self.estimate, new, read)
+
+    def density(
+        self, new: Any, y_grid: Any, *, units: str = "model", read: ReadOptions | None = None
+    ) -> pd.DataFrame:
         """The predictive density of a new observation: a column for each value in `y_grid`."""
-        return prediction.density(self.estimate, new, y_grid, read)
+        return prediction.density(self.estimate, new, y_grid, units, read)
 
     def simulate(
-        self, new: Any = None, size: int = 1, seed: int = 0, *, read: ReadOptions | None = None
+        self,
+        new: Any = None,
+        size: int = 1,
+        seed: int = 0,
+        *,
+        units: str = "model",
+        read: ReadOptions | None = None,
     ) -> np.ndarray:
         """Simulated responses, (size, row). The rows of one replicate share one posterior draw."""
-        return prediction.simulate(self.estimate, new, size, seed, read)
+        return prediction.simulate(self.estimate, new, size, seed, units, read)
 
-    def log_predictive(self, new: Any = None, *, read: ReadOptions | None = None) -> np.ndarray:
+    def log_predictive(
+        self, new: Any = None, *, units: str = "model", read: ReadOptions | None = None
+    ) -> np.ndarray:
         """The log posterior-predictive density of each row's response: (row,)."""
-        return prediction.log_predictive(self.estimate, new, read)
+        return prediction.log_predictive(self.estimate, new, units, read)
 
     def log_likelihood(self, new: Any = None, *, read: ReadOptions | None = None) -> np.ndarray:
         """The log-density of each row's response under each draw, with its weight: (chain, draw, row)."""
         return prediction.log_likelihood(self.estimate, new, read)
 
-    def residuals(self) -> pd.Series:
-        """Quantile residuals of the fitted rows, at the posterior's centre: N(0, 1) if the model is right."""
-        return pd.Series(Fitted.of(self.estimate).quantile_residual, self.data.index, name="residual")
+    def residuals(self, new: Any = None, *, read: ReadOptions | None = None) -> pd.Series:
+        """Z-scores: quantile residuals at the posterior's centre, which are N(0, 1) if the model is right."""
+        return prediction.residuals(self.estimate, new, read)
+
+    def effects(
+        self,
+        x: str | Sequence[str] | None = None,
+        on: str = "mean",
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        units: str = "model",
+        *,
+        between: Sequence[Any] | None = None,
+        prob: float = 0.95,
+    ) -> pd.DataFrame:
+        """Effects through every term that uses a column, averaged over the rows: `mean, sd, lower, upper`.
+
+        Parameters
+        ----------
+        x
+            A column, or several; by default all. A number has one row, its slope. A category has one for
+            each contrast with its reference.
+        on
+            "mean", or "sigma" for effects on log sigma.
+        by
+            Columns whose subgroups are each averaged over. Each adds a level to the index.
+        at
+            Values to give some columns in every row. A list of them adds a level to the index.
+        between
+            Two values of `x`, for the change from the first to the second.
+
+        Examples
+        --------
+        >>> import bhsplines as bh
+        >>> fit = bh.regress("log(foodexp) ~ log(income)", bh.datasets.engel())
+        >>> fit.effects("income", at={"income": [500, 2000]}, units="original")["mean"].round(1).tolist()
+        [0.6, 0.5]
+        """
+        checks.number("prob", prob, 0, 1)
+        draws = self.effect_draws(x, on, by, at, units, between=between)
+        return intervals(draws.to_numpy(), draws.index, prob)
+
+    def effect_draws(self, *arguments: Any, **options: Any) -> pd.DataFrame:
+        """The rows of `effects`, with a column for each draw, from which to form differences or ratios."""
+        return effect_draws(self.estimate, *arguments, **options)
+
+    def hypothesis(
+        self, equations: str | Sequence[str], prob: float = 0.95, *, on: str = "mean"
+    ) -> pd.DataFrame:
+        """Test equations in the coefficients of `summary`, or with `on="sigma"` of `sigma_summary`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            For each equation, the `mean, sd, lower, upper` of its left side less its right, and `p`.
+            For a list, `attrs["joint_p"]` tests them together.
+
+        Examples
+        --------
+        >>> import bhsplines as bh
+        >>> fit = bh.regress("log(foodexp) ~ log(income)", bh.datasets.engel())
+        >>> bool(fit.hypothesis("log(income) = 1")["p"].item() < 0.001)
+        True
+        """
+        checks.one_of("on", on, ("mean", "sigma"))
+        names, draws = coefficients(self.estimate, on)
+        return judge(
+            equations, names, draws.reshape(self.draws.count, -1), degrees_of_freedom(self.estimate), prob
+        )
 
     def check(self) -> Check:
         """Model checks: evidence that sigma varies, least squares, the errors' shape, influential rows."""
         return self._check
 
-    def loo(self) -> Loo:
+    def loo(self, units: str = "model") -> Loo:
         """The leave-one-out score, with no refit. `bh.compare` ranks fits by it."""
-        self._loo.warn()
-        return self._loo
+        (score := self._loo_in(units)).warn()
+        return score
+
+    def _loo_in(self, units: str) -> Loo:
+        transform = transform_for(self.estimate, units)
+        return self._loo.plus(log_jacobian(transform, self.data)) if transform.steps else self._loo
 
     @cached_property
     def _check(self) -> Check:
@@ -179,7 +281,7 @@ class RegressionFit(Fit):
         return leave_one_out(self.estimate, float(np.median(self.convergence.ess)))
 
     def plot(self, **options: Any) -> Any:
-        """The data with their bands, and sigma; see `bhsplines.regression.plots.panels.overview`."""
+        """The effects, the data and sigma; see `bhsplines.regression.plots.panels.overview`."""
         return _plots().overview(self.estimate, **options)
 
     def plot_data(self, x: str | None = None, **options: Any) -> Any:
@@ -194,9 +296,42 @@ class RegressionFit(Fit):
         """Each term with its bands; see `bhsplines.regression.plots.panels.terms`."""
         return _plots().terms(self.estimate, names, **options)
 
+    def plot_effects(self, x: Any = None, along: str | None = None, **options: Any) -> Any:
+        """Average effects, or one `along` a covariate; see `bhsplines.regression.plots.panels.effects`."""
+        return _plots().effects(self.estimate, x, along, **options)
+
+    def plot_centiles(self, x: str, by: str | None = None, probs: Any = CENTILES, **options: Any) -> Any:
+        """A centile chart; see `bhsplines.regression.plots.panels.chart`."""
+        return _plots().chart(self.estimate, x, by, probs, **options)
+
     def plot_residuals(self, **options: Any) -> Any:
         """The quantile residuals; see `bhsplines.regression.plots.panels.residuals`."""
         return _plots().residuals(self.estimate, **options)
+
+    # The protocol of the `maketables` package.
+
+    @property
+    def __maketables_coef_table__(self) -> pd.DataFrame:
+        return tables.coefficient_table(self.estimate)
+
+    @property
+    def __maketables_depvar__(self) -> str:
+        return self.design.response
+
+    @property
+    def __maketables_fixef_string__(self) -> str | None:
+        return tables.fixed_effects(self.estimate)
+
+    @property
+    def __maketables_vcov_info__(self) -> dict[str, Any]:
+        return tables.covariance(self.estimate)
+
+    @property
+    def __maketables_stat_labels__(self) -> dict[str, str]:
+        return dict(tables.STATISTICS)
+
+    def __maketables_stat__(self, key: str) -> Any:
+        return self.loo().elpd if key == "elpd" else tables.statistic(self.estimate, key)
 
     def _variables(self) -> tuple[dict[str, Any], dict[str, Any]]:
         draws, curves, by_draw = self.draws, self.curves, ("chain", "draw")
@@ -217,6 +352,10 @@ class RegressionFit(Fit):
         if len(self.design.sigma.names) > 1:
             variables["gamma"] = ((*by_draw, "sigma_coefficient"), draws.eta.linear[:, :, 1:])
             coords["sigma_coefficient"] = list(self.design.sigma.names[1:])
+        if draws.shape and self.design.shape:
+            for name, own in (("skew", draws.shape.skew), ("tails", draws.shape.tails)):
+                variables[name] = ((*by_draw, "shape_coefficient"), own.linear)
+            coords["shape_coefficient"] = list(self.design.shape.names)
         if random := [effects for effects in draws.mean.groups if effects.group_sd is not None]:
             variables["group_sd"] = ((*by_draw, "factor"), np.stack([one.group_sd for one in random], axis=2))  # type: ignore[misc]
             coords["factor"] = [one.label for one in random]

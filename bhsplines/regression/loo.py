@@ -6,7 +6,7 @@ fit's draws do not come from the law that scores them, so there each row's own p
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -89,6 +89,10 @@ class Loo:
             return math.sqrt(count) * float(values.std(ddof=1))
         scores = self.dependence.scores(np.full((count, 1), count**-0.5), lambda _: values - values.mean())
         return math.sqrt(count * scores.variances()[0])
+
+    def plus(self, values: np.ndarray) -> "Loo":
+        """With these added to the rows' scores, as by a change of units."""
+        return replace(self, pointwise=self.pointwise.assign(elpd=self.pointwise["elpd"] + values))
 
     def warn(self, prefix: str = "") -> None:
         """Issue `warning`, if there is one, at the caller of the public function."""

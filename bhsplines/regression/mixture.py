@@ -8,13 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev, polynomial
+from scipy.special import ndtri
 
 from bhsplines.likelihoods.laws import ErrorLaw
+from bhsplines.likelihoods.shaped_law import ShapedLaw
+from bhsplines.priors.laws import LOG_2PI
 
 _DEGREE = 8  # of the polynomial that stands in for the distribution function near a quantile
 _LAST_STEP = 5e-3  # in scales; Halley's method leaves an error of about its cube
 _MAX_STEPS = 80
 _MAX_HALVINGS = 8  # of the polynomial's interval
+_LATTICE = 89, 55  # Fibonacci numbers: so many points, a step of the second apart, fill a square most evenly
 
 
 def log_mean_exp(values: np.ndarray) -> np.ndarray:
@@ -44,6 +48,7 @@ class Quantile:
     """
 
     def __init__(self, prob: float, law: ErrorLaw) -> None:
+        self.prob = prob
         # Work in the lower tail, of the mirrored law if need be, where small probabilities keep their digits.
         self._sign, self._tail, self._law = (1.0 if prob <= 0.5 else -1.0), min(prob, 1 - prob), law
         centre = self._sign * np.atleast_1d(law.quantile(prob))
@@ -113,8 +118,10 @@ class Quantile:
         return np.einsum("ij->i", excess), np.einsum("ij->i", density), bend
 
 
-def quantiles(solvers: list[Quantile], location: np.ndarray, scale: np.ndarray) -> np.ndarray:
+def quantiles(solvers: list[Quantile], law: ErrorLaw, location: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """Several quantiles of each row's mixture: (row, solver)."""
+    if isinstance(law, ShapedLaw):
+        return _shaped_quantiles(np.array([solver.prob for solver in solvers]), law, location, scale)
     # Single precision is twice as fast, and harmless once each row's size and units are taken out.
     centre, unit = location.mean(1, keepdims=True), scale.mean(1, keepdims=True)
     offset = ((location - centre) * (1 / unit)).astype(np.float32)
@@ -123,3 +130,30 @@ def quantiles(solvers: list[Quantile], location: np.ndarray, scale: np.ndarray) 
     extremes = np.sqrt(squares), relative.min(1), relative.max(1)
     laws = _Laws(offset, 1 / relative, relative * relative, squares / offset.shape[1], *extremes)
     return centre + unit * np.column_stack([solver.solve(laws) for solver in solvers])
+
+
+def _shaped_quantiles(
+    probs: np.ndarray, law: ShapedLaw, location: np.ndarray, scale: np.ndarray
+) -> np.ndarray:
+    """Where each row has its own law, no polynomial serves them all. A few points stand for the draws."""
+    if location.shape[1] > (count := _LATTICE[0]):
+        nodes = ndtri((np.arange(count) + 0.5) / count)
+        nodes, logs = nodes / nodes.std(), np.log(scale)
+        location = location.mean(1, keepdims=True) + np.outer(location.std(1), nodes)
+        other = nodes[(np.arange(count) - count // 2) * _LATTICE[1] % count - count // 2 - 1]
+        scale = np.exp(logs.mean(1, keepdims=True) + np.outer(logs.std(1), other))
+    target, own = ndtri(probs)[:, None], location + scale * law.quantile(probs[:, None, None])
+    low, high, q = own.min(2), own.max(2), own.mean(2)
+    for _ in range(_MAX_STEPS):  # Newton's method on normal scores, kept in a bracket
+        z = (q[..., None] - location) / scale
+        with np.errstate(all="ignore"):
+            score = ndtri(law.cdf(z).mean(2))
+            step = (
+                (target - score) * np.exp(-(score**2 + LOG_2PI) / 2) / (np.exp(law.logpdf(z)) / scale).mean(2)
+            )
+        low, high = np.where(score < target, q, low), np.where(score < target, high, q)
+        is_near = np.abs(target - score) < 1e-6
+        if is_near.all():
+            break
+        q = np.where(is_near, q, np.where((low < q + step) & (q + step < high), q + step, (low + high) / 2))
+    return q.T

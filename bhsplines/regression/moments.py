@@ -27,13 +27,7 @@ class Summary:
 
     @classmethod
     def of(cls, predictor: Predictor) -> "Summary":
-        chains, draws, p = predictor.linear.shape
-        parts, bases = [predictor.linear.reshape(chains * draws, p)], []
-        for curve in predictor.curves:
-            basis, lifted = curve.on_one_basis()
-            parts.append(lifted)
-            bases.append(basis)
-        theta = np.hstack(parts)
+        p, (bases, theta) = predictor.linear.shape[2], predictor.on_one_basis()
         mean = theta.mean(0)
         root = (theta - mean) / np.sqrt(len(theta))
         of_linear, rotation = np.linalg.qr(root[:, :p])
@@ -45,7 +39,7 @@ class Summary:
             points.append(curve.to_unit_cube(x).T)
             parts.append(basis.design(points[-1]).times(by))
         matrix = DesignMatrix.of(data.linear @ self.rotation).beside(parts, [part.width for part in parts])
-        mean = data.linear @ self.mean[:p] + matrix.entries.csr() @ self.mean[p:]
+        mean = data.linear @ self.mean[:p] + matrix.entries.csr() @ self.mean[p:] + data.known
         return Moments(
             self, points, [by for _, by in data.smooths], mean, np.sqrt(matrix.variances(self.root))
         )

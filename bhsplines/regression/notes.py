@@ -6,6 +6,7 @@ import numpy as np
 
 from bhsplines.errors import DataWarning, warn
 from bhsplines.inputs import Arrays
+from bhsplines.inputs.empty_cells import empty_cells
 from bhsplines.inputs.lags import lacking
 from bhsplines.inputs.names import listing
 from bhsplines.priors import Dirichlet, LogSpline
@@ -29,6 +30,15 @@ def gather_notes(
         notes.append(
             f"This group's rows cannot identify {listing(missing, 20)}, so the summary leaves them missing."
         )
+    for part, side in problem.design.sides.items():
+        if side.left_out:
+            evaluate = problem.design.evaluator(arrays.frame, (part,))
+            cells = [cell for term in side.parsed.linear for cell in empty_cells(side, term, evaluate)]
+            cells[8:] = [f"{len(cells) - 8:,} more combinations"] * (len(cells) > 8)
+            notes.append(
+                f"No row has {'; or '.join(cells)}. So the {part} leaves out {listing(side.left_out, 20)}, "
+                "which cannot be estimated."
+            )
     notes += cap_notes(problem.smooths, draws.mean.curves + draws.eta.curves)
     pressed = [*cautions, *_sigma_notes(problem, arrays, draws), *_beta_notes(problem, draws)]
     for note in pressed:

@@ -51,6 +51,11 @@ class Options:
     wild: str = _option("drop", ("drop", "keep"), "what a robust fit does about wild rows (default: drop)")
     cluster: Any = _option(None, "COLUMN", "rows that share this column may be dependent; twice for two ways")
     time: str | None = _option(None, "COLUMN", "the rows' times, for serial correlation, lag() and diff()")
+    shape: str | None = _option(
+        None,
+        "TERMS",
+        "how the skew and tails of the errors vary, for predictions and centiles (default: not)",
+    )
 
     def __post_init__(self) -> None:
         from bhsplines.inputs.formula import parse_sigma
@@ -63,6 +68,12 @@ class Options:
                 checks.one_of(name, value, about["metavar"])
         if self.sigma is not None:
             parse_sigma(self.sigma)
+        if self.shape is not None:
+            parse_sigma(self.shape, "shape")
+            if self.assumed_errors != "robust":
+                raise InputError(
+                    f'shape needs errors="robust"; "{self.assumed_errors}" errors have one shape.'
+                )
         for name, choice in (("prior", self.prior), ("mean_prior", self.mean_prior)):
             for prior in choice.values() if isinstance(choice, Mapping) else [choice]:
                 if not isinstance(prior, Prior | None):
@@ -96,6 +107,7 @@ class Options:
             read=read,
             cluster=self.cluster,
             time=self.time,
+            shape=self.shape,
         )
 
     @property

@@ -64,6 +64,7 @@ class Problem:
         cls, design: Design, arrays: Arrays, options: Options, set_aside: np.ndarray | None = None
     ) -> "Problem":
         """The rows that are `set_aside` have no say in the units, or in what counts as a tie."""
+        arrays = arrays.less_offset()
         assert arrays.y is not None and arrays.mean is not None and arrays.sigma is not None
         of_mean, of_sigma, shrunk = all_terms(
             design, arrays, options.prior, options.mean_prior, options.bounds

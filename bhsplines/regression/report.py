@@ -9,6 +9,7 @@ from bhsplines.inputs.groupings import groups_of
 from bhsplines.priors.links import LogLink
 from bhsplines.regression.checks.findings import WIDTH, Check, bullets, format_p, strength
 from bhsplines.regression.draws import Estimate
+from bhsplines.regression.hypotheses import coefficients
 from bhsplines.results.curve import Curve
 from bhsplines.results.fit import format_summary
 
@@ -26,14 +27,17 @@ def paragraphs(fit: Estimate, summary: pd.DataFrame, check: Check) -> list[str]:
 def _model(fit: Estimate) -> str:
     design, (chains, draws) = fit.design, fit.draws.mean.linear.shape[:2]
     law = fit.draws.law.describe()
+    if fit.draws.shape and (shape := design.apply(fit.data, parts=("shape",)).shape):
+        law = fit.draws.shape.at(shape).describe()
     errors, learnt = (
         (law, "")
         if fit.left_out is None
         else ("robust to the errors' law", f"\nLearnt for predictions: {law}")
     )
+    of_shape = f", shape ~ {design.shape.text}" if design.shape else ""
     weights = "" if design.weights is None else f", weights {design.weights}"
     return (
-        f"{design.formula}, sigma ~ {design.sigma.text}\n"
+        f"{design.formula}, sigma ~ {design.sigma.text}{of_shape}\n"
         f"{len(fit.data):,} rows, {errors}{weights}; {chains} chain{'s' * (chains > 1)} of {draws:,} draws"
         f"{_structure(fit)}{learnt}"
     )
@@ -88,13 +92,18 @@ def _sigma(fit: Estimate, check: Check) -> str:
     lines += _more(len(terms) - MAX_TERMS, "check()")
 
     # Only under the log link is a coefficient's effect the same ratio everywhere.
-    as_ratios, names = isinstance(draws.link, LogLink), fit.design.sigma.names[1:]
+    as_ratios, (names, of_names) = isinstance(draws.link, LogLink), coefficients(fit, "sigma")
     effects = [
         f"{name} {_ratio(gamma) if as_ratios else _interval(gamma)}"
-        for name, gamma in zip(names[:MAX_TERMS], draws.eta.linear.T[1:], strict=False)
+        for name, gamma in zip(names[:MAX_TERMS], of_names.T, strict=False)
     ]
     if effects:
-        title = "Ratios of sigma, per unit" if as_ratios else "Effects on the scale of sigma's link"
+        title = (
+            "Sigma by category, and ratios per unit"
+            if fit.design.sigma.parsed.by_category
+            else "Ratios of sigma, per unit"
+        )
+        title = title if as_ratios else "Effects on the scale of sigma's link"
         lines.append(textwrap.fill(f"{title}: {', '.join(effects)}.", WIDTH))
     return "\n".join(lines + _more(len(names) - MAX_TERMS, "sigma_summary()"))
 

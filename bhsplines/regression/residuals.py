@@ -9,6 +9,7 @@ import pandas as pd
 from bhsplines.inputs import Arrays, Design, SideData
 from bhsplines.inputs.design import PARTS
 from bhsplines.likelihoods.laws import ErrorLaw
+from bhsplines.likelihoods.shaped_law import ShapedLaw
 from bhsplines.regression.dependent.covariance import Dependence
 from bhsplines.regression.dependent.groups import Groups
 from bhsplines.regression.draws import Estimate
@@ -34,10 +35,11 @@ class Fitted:
     @classmethod
     def of(cls, fit: Estimate, arrays: Arrays | None = None) -> "Fitted":
         """`arrays` are those of the fit's rows, if they are at hand."""
-        y, weights, mean, sigma, *_ = arrays or fit.design.apply(fit.data, parts=PARTS)
+        y, weights, mean, sigma, *_, shape = arrays or fit.design.apply(fit.data, parts=PARTS)
         assert y is not None and mean is not None and sigma is not None
         draws, weights = fit.draws, np.ones(len(y)) if weights is None else weights
-        eta, law = draws.eta.averages(sigma), draws.law.map(np.median)
+        eta = draws.eta.averages(sigma)
+        law = draws.shape.at(shape) if draws.shape and shape else draws.law.map(np.median)
         is_wild = np.zeros(len(y), bool) if fit.left_out is None else fit.left_out.is_wild
         parts, fitted_sigma = draws.mean.averages(mean), draws.to_sigma(np.sum(eta, 0))
         return cls(
@@ -94,3 +96,12 @@ class Fitted:
     def normal_residual(self) -> np.ndarray:
         """Standard normal under the law that was assumed; for a robust fit, before any law is learnt."""
         return self.standardised if self.is_robust else self.quantile_residual
+
+
+def moved(fit: Estimate, rows: pd.DataFrame, held: pd.DataFrame) -> np.ndarray:
+    """The responses of `rows` at the same centiles, had their covariates been those of `held`."""
+    here, there = (Fitted.of(fit._replace(data=frame, left_out=None)) for frame in (rows, held))
+    z = here.standardised
+    if isinstance(here.law, ShapedLaw) and isinstance(there.law, ShapedLaw):
+        z = there.law.from_base(here.law.to_base(z))
+    return there.mean + z * there.scale

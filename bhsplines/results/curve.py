@@ -163,7 +163,7 @@ class Predictor:
 
     def __call__(self, data: SideData) -> np.ndarray:
         """Draws (chain, draw, row)."""
-        total = self.linear @ data.linear.T
+        total = self.linear @ data.linear.T + data.known
         for curve, (x, by) in zip(self.curves, data.smooths, strict=True):
             total += curve(x) if by is None else curve(x) * by
         for effects, codes in zip(self.groups, data.groups, strict=True):
@@ -185,6 +185,8 @@ class Predictor:
 
         def evaluate(rows: slice) -> np.ndarray:
             total, (start, stop, _) = np.dot(data.linear[rows], linear), rows.indices(len(data.linear))
+            if data.offset is not None:
+                total += data.offset[rows, None]
             for draws in of_groups:
                 total += draws[rows]
             for term, own, by in terms:
@@ -196,9 +198,16 @@ class Predictor:
 
         return evaluate
 
+    def on_one_basis(self) -> tuple[list[CommonBasis], np.ndarray]:
+        """A basis for each curve, and draws (chain x draw, size): linear coefficients, then theirs."""
+        chains, draws, columns = self.linear.shape
+        lifted = [curve.on_one_basis() for curve in self.curves]
+        parts = [self.linear.reshape(chains * draws, columns), *(part for _, part in lifted)]
+        return [basis for basis, _ in lifted], np.hstack(parts)
+
     def averages(self, data: SideData) -> list[np.ndarray]:
-        """The posterior mean (row,) of the linear part, then of each curve's and each factor's."""
-        parts = [data.linear @ self.linear.mean((0, 1))]
+        """The posterior mean (row,) of the linear part and offset, then of each curve and each factor."""
+        parts = [data.linear @ self.linear.mean((0, 1)) + data.known]
         for curve, (x, by) in zip(self.curves, data.smooths, strict=True):
             rows = slice(None) if by is None else np.flatnonzero(by)
             parts.append(np.zeros(len(x)))

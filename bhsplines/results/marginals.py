@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bhsplines import checks
 from bhsplines.runtime.arrays import Array, namespace
@@ -38,3 +39,9 @@ class Marginals(NamedTuple):
         outer, inner = self.ordered[..., [at, last - at]], self.ordered[..., [at + 1, last - at - 1]]
         limits = outer + share * (inner - outer)
         return np.concatenate([self.fixed[..., :2], limits, self.fixed[..., 2:]], axis=-1)
+
+
+def intervals(draws: np.ndarray, index: pd.Index, prob: float) -> pd.DataFrame:
+    """The mean, sd and central interval of each row of (quantity, draw)."""
+    unknown = np.full(len(draws), np.nan)
+    return pd.DataFrame(Marginals.of(draws, unknown, unknown).table(prob)[:, :4], index, list(COLUMNS[:4]))

@@ -24,6 +24,7 @@ FORMAT_VERSION = 2
 KINDS = {
     "regression_fit": "bhsplines.regression.fit:RegressionFit",
     "regression_draws": "bhsplines.regression.draws:RegressionDraws",
+    "shape_draws": "bhsplines.regression.draws:ShapeDraws",
     "left_out": "bhsplines.regression.draws:LeftOut",
     "attempt": "bhsplines.samplers.convergence:Attempt",
     "learnt_law": "bhsplines.likelihoods.learnt_law:LearntLaw",

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from bhsplines import checks
 from bhsplines.errors import InputError
 from bhsplines.results.output import printable
+from bhsplines.runtime.arrays import sample_rows
 
 # Okabe and Ito's colours, which stay apart in print and under colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -25,7 +26,6 @@ ABOVE: dict[str, Any] = {
     "borderaxespad": 0.1,
 }
 GRID_POINTS = 200
-MOST_POINTS = 20_000  # more are drawn as a random sample, with the extremes
 
 
 def panels(
@@ -146,11 +146,13 @@ def band(
         ax.fill_between(x, *ends, color=colour, alpha=alpha, linewidth=0, label=text)
 
 
-def sample_rows(count: int, most: int = MOST_POINTS) -> np.ndarray:
-    """All `count` positions, or the same random `most` of them every time."""
-    if count <= most:
-        return np.arange(count)
-    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+def whiskers(
+    ax: Axes, x: np.ndarray, draws: np.ndarray, prob: float = 0.95, *, colour: str = BLUE, name: object = None
+) -> None:
+    """As `band`, for categories."""
+    lower, median, upper = quantiles(draws, prob)
+    text = f"median and {percent(prob)} interval" if name is None else inert(name)
+    ax.errorbar(x, median, [median - lower, upper - median], fmt="o", color=colour, label=text)
 
 
 def points(ax: Axes, x: np.ndarray, y: np.ndarray, colour: str = GREY) -> None:

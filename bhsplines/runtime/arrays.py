@@ -99,3 +99,10 @@ def pytree(cls: type[T]) -> type[T]:
 
     jax.tree_util.register_pytree_node(frozen, flatten, unflatten)
     return frozen
+
+
+def sample_rows(count: int, most: int = 20_000) -> np.ndarray:
+    """All `count` positions, or the same random `most` of them every time. The default suits a plot."""
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))

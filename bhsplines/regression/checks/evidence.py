@@ -7,7 +7,7 @@ columns have had their turn. A smooth's columns are its first few cosines, tried
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,8 @@ from bhsplines.samplers.blocks.ridge import generalised_root
 MAX_ROWS = 200_000  # beyond which a fixed random sample is tested
 _MAX_CELLS = 30_000_000
 _OWN_MEAN = 0.1  # a leverage
+_FEWEST_FOR_SHAPE = 200  # rows; with fewer, a fourth power's average is too far from normal for a test
+_WORTH_A_SHAPE = 0.002  # in log score a row: about what the terms of a shape cost on a thousand rows
 _SIZES = np.array([1, 3, 8])  # times (covariates + 1)
 
 
@@ -29,6 +31,7 @@ class Evidence(NamedTuple):
     terms: pd.DataFrame  # `ratio` and `p_value` for each term of sigma
     overall: float  # the p-value of all terms together, against a constant sigma
     left_over: float  # the p-value of a dependence on the mean that sigma's terms miss
+    shape: dict[str, float]  # by the text of a term: the p-value of one skew and one tail weight along it
 
 
 class _Term(NamedTuple):
@@ -86,13 +89,38 @@ def heteroskedasticity(fit: Estimate, fitted: Fitted, leverage: np.ndarray, show
         [c for term, span in zip(terms.values(), spans, strict=False) for c in span[: term.sizes[step]]]
         for step in (0, -1)
     ]
+    texts = {":".join(f.label for f in term): ":".join(f.text for f in term) for term in side.parsed.linear}
+    texts |= {smooth.label: smooth.term for smooth in side.smooths}
+    along = {
+        texts[label]: [span[:size] for size in term.sizes]
+        for (label, term), span in zip(terms.items(), spans, strict=False)
+        if fitted.is_robust and label in texts
+    }
     p_values = [given_the_rest(i) for i in range(len(terms))]
     table = {"ratio": [ratio(term) for term in terms.values()], "p_value": p_values}
     return Evidence(
         pd.DataFrame(table, pd.Index(list(terms), name="term"), dtype=float),
         p_values[0] if len(terms) == 1 else tester.p_value(residual, [], columns_at),
         given_the_rest(len(terms)),
+        _shape_evidence(tester, fitted.quantile_residual[rows], along),
     )
+
+
+def _shape_evidence(tester: "_Tester", u: np.ndarray, along: dict[str, list]) -> dict[str, float]:
+    """Test the quantile residuals' third and fourth Hermite polynomials along each of these terms.
+
+    Those are the scores of skew and tails, and a wrong mean or sigma does not move them to first order.
+    A term that would gain too little to matter is given a p-value of one.
+    """
+    if len(u) < _FEWEST_FOR_SHAPE:
+        return {}
+    skew, tails = np.linalg.qr(np.vander(u.clip(-3, 3), 5, increasing=True)).Q.T[3:]
+
+    def p_value(scores: np.ndarray, tries: list) -> float:
+        gain = (tester.explained(scores @ tester.columns, tries[-1])[0] - len(tries[-1]) / len(u)) / 2
+        return tester.of_scores(scores, [], tries) if gain > _WORTH_A_SHAPE else 1.0
+
+    return {text: 2 * np.fmin(p_value(skew, tries), p_value(tails, tries)) for text, tries in along.items()}
 
 
 def _cosines(x: np.ndarray, most: int) -> tuple[np.ndarray, list[int]]:
@@ -135,21 +163,20 @@ class _Tester:
         self.columns, self.gram = columns, columns.T @ columns
 
     def p_value(self, residual: np.ndarray, given: list[int], tries: Sequence) -> float:
+        return self.of_scores(self.to_scores(residual), given, tries) if len(residual) > 2 else np.nan
+
+    def explained(self, products: np.ndarray, chosen: Any) -> tuple[float, int]:
+        """The sum of squares that some columns explain, and their rank. `products` are scores @ columns."""
+        root = generalised_root(self.gram[np.ix_(chosen, chosen)])
+        return float(np.sum((products[chosen] @ root) ** 2)), root.shape[1]
+
+    def of_scores(self, scores: np.ndarray, given: list[int], tries: Sequence) -> float:
         """The smallest p-value of the sets in `tries`, times their number; NaN if none adds a column."""
-        n = len(residual)
-        if n < 3:
-            return np.nan
-        scores = self.to_scores(residual)
-        scores -= scores.mean()
-        products, total = scores @ self.columns, scores @ scores
-
-        def explained(chosen: list[int]) -> tuple[float, int]:
-            root = generalised_root(self.gram[np.ix_(chosen, chosen)])
-            return float(np.sum((products[chosen] @ root) ** 2)), root.shape[1]
-
-        (before, spent), found = explained(given), {}
+        scores = scores - scores.mean()
+        n, products, total = len(scores), scores @ self.columns, scores @ scores
+        (before, spent), found = self.explained(products, given), {}
         for extra in tries:
-            after, rank = explained([*given, *extra])
+            after, rank = self.explained(products, [*given, *extra])
             if spent < rank < n - 1 and after < total and self.dependence is not None:
                 found[rank] = self._for_dependent_rows(scores, given, list(extra), self.dependence)
             elif spent < rank < n - 1 and after < total:

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from bhsplines.inputs import Design
+from bhsplines.inputs.formula import parse_terms
 from bhsplines.inputs.names import listing
 from bhsplines.regression.checks.evidence import Evidence, heteroskedasticity
 from bhsplines.regression.checks.influence import influential_rows
 from bhsplines.regression.checks.least_squares import Contrast, disagreement
 from bhsplines.regression.checks.order import overlooked_factor, undeclared_dependence
-from bhsplines.regression.checks.shape import error_shape
+from bhsplines.regression.checks.shape import HEAP, error_shape
 from bhsplines.regression.draws import ALONE, Estimate
 from bhsplines.regression.pilot.wild import WILD
 from bhsplines.regression.residuals import Fitted
@@ -84,12 +85,13 @@ class Check:
             *cautions(fit, fitted, contrast),
             *_about_sigma(evidence, fit.design, fitted),
             *shape.findings,
+            *_about_shape(evidence, fit.design, fitted),
             *_about_rows(influential, fitted.groups is not None),
             *(note for note in notes if "`max_level`" in note),  # a cap that binds
         )
         low, middle, high = np.quantile(fitted.sigma, [0, 0.5, 1]).tolist()
         return cls(
-            *evidence,
+            *evidence[:3],
             coefficients,
             shape.tails,
             shape.skew,
@@ -195,6 +197,23 @@ def _about_sigma(evidence: Evidence, design: Design, fitted: Fitted) -> list[str
     return [
         "The spread changes with the mean in a way that sigma misses "
         f"(p {format_p(evidence.left_over, '= ')}).{holds} {advice}{transform}."
+    ]
+
+
+def _about_shape(evidence: Evidence, design: Design, fitted: Fitted) -> list[str]:
+    given = set(design.shape.columns) if design.shape else set()
+    p_values = {text: p * len(evidence.shape) for text, p in evidence.shape.items()}
+    terms = [
+        text for text, p in p_values.items() if p < _LEFT_OVER and set(parse_terms(text).columns) - given
+    ]
+    # The residuals of a heap or of a few values change their shape too, but no continuous law follows that.
+    if not terms or np.unique(fitted.y, return_counts=True)[1].max() > HEAP * len(fitted.y):
+        return []
+    p = format_p(min(p_values[text] for text in terms), "= ")
+    formula = " + ".join([design.shape.text, *terms] if design.shape and given else terms)
+    return [
+        f"The skew or the tails of the errors change (p {p}). The coefficients allow for this. "
+        f'For centiles and prediction limits, add shape="{formula}".'
     ]
 
 

@@ -14,7 +14,7 @@ _CHANCE = 1e-3
 _TAIL_FACTOR = 1.5
 _SKEW = 0.3
 _EXCESS_KURTOSIS = 0.7
-_HEAP = 0.1
+HEAP = 0.1
 _LIMITS = (0.005, 0.025, 0.975, 0.995)
 _USE_DEFAULT = 'errors="robust" allows for that'
 
@@ -100,7 +100,7 @@ def _tails(for_lower: np.ndarray, for_upper: np.ndarray) -> pd.DataFrame:
 
 def _heap(values: np.ndarray, counts: np.ndarray, is_robust: bool) -> list[str]:
     second, most = np.sort(counts)[-2:]
-    if most < max(_HEAP * counts.sum(), 3 * second, 10):
+    if most < max(HEAP * counts.sum(), 3 * second, 10):
         return []
     if not is_robust:
         consequence = f"Continuous errors cannot give that; for the coefficients and sigma, {_USE_DEFAULT}."

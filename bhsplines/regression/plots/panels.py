@@ -12,26 +12,35 @@ from scipy import special
 from bhsplines import checks
 from bhsplines.errors import DataWarning
 from bhsplines.regression.draws import Estimate
-from bhsplines.regression.plots.covariates import Covariates
+from bhsplines.regression.grids import Covariates
+from bhsplines.regression.plots.axes import HELD, caption, coloured, label_axis
+from bhsplines.regression.plots.centiles import chart
+from bhsplines.regression.plots.effects import effects, of_the_mean, overview_panel
 from bhsplines.regression.plots.terms import terms
 from bhsplines.regression.prediction import predict
-from bhsplines.regression.residuals import Fitted
+from bhsplines.regression.residuals import Fitted, moved
 from bhsplines.results import style
 
-__all__ = ["data", "overview", "residuals", "sigma", "terms"]
+__all__ = ["chart", "data", "effects", "overview", "residuals", "sigma", "terms"]
 
 MOST_PANELS = 12
 QQ_POINTS = 1000  # in each tail and between them
-_HELD = "others at typical values"
 
 
 def overview(
     fit: Estimate, x: str | None = None, *, by: str | None = None, prob: float = 0.95, **where: Any
 ) -> Figure:
-    """The panel of `data`, then those of `sigma` for up to five covariates, or for `x` alone."""
+    """The mean's effects, the panel of `data`, and those of `sigma`: six panels at most.
+
+    The effects are left out where `data` shows the mean's only covariate, or `x` is given.
+    """
     covariates = _covariates(fit, x, by, prob)
-    along = _sigma_axes(covariates, x)[:5]
-    figure, axes = style.panels(1 + len(along), **where)
+    has_others = x is None and set(covariates.of_terms("mean")) - {_first(covariates)}
+    draws = of_the_mean(covariates) if has_others else None
+    along = _sigma_axes(covariates, x)[: 5 - (draws is not None)]
+    figure, axes = style.panels(1 + (draws is not None) + len(along), **where)
+    if draws is not None:
+        overview_panel(axes.pop(0), covariates, draws, prob)
     _data(axes[0], covariates, x, by, prob)
     for ax, name in zip(axes[1:], along, strict=True):
         _sigma(ax, covariates, name, None if covariates.is_discrete(name) else by, prob)
@@ -94,8 +103,8 @@ def residuals(fit: Estimate, *, prob: float = 0.95, **where: Any) -> Figure:
 def _covariates(fit: Estimate, x: str | None, by: str | None, prob: float) -> Covariates:
     checks.number("prob", prob, 0, 1)
     covariates = Covariates(fit)
-    covariates.check("x", x)
-    covariates.check("by", by)
+    covariates.check("`x`", x)
+    covariates.check("`by`", by)
     return covariates
 
 
@@ -116,8 +125,8 @@ def _data(ax: Axes, covariates: Covariates, x: str | None, by: str | None, prob:
     fit, share = covariates.fit, style.percent(prob)
     x = _first(covariates) if x is None else x
     by = covariates.group(x, by, covariates.sides)
-    for name, colour, rows in covariates.groups(by):
-        at, y = covariates.positions(rows, x), _moved(fit, rows, covariates.held(rows, x, by))
+    for name, colour, rows in coloured(covariates, by):
+        at, y = covariates.positions(rows, x), moved(fit, rows, covariates.held(rows, x, by))
         grid = covariates.grid(rows, x, by)
         along, table = covariates.positions(grid, x), _predict(fit, grid, prob)
         new, mean = table[["lower", "upper"]].T.to_numpy(), table[["mean_lower", "mean_upper"]].T.to_numpy()
@@ -142,47 +151,34 @@ def _data(ax: Axes, covariates: Covariates, x: str | None, by: str | None, prob:
     if by is not None:
         ax.plot([], [], color=style.GREY, linewidth=0.9, linestyle="--", label=f"{share} for new row")
     held = bool(set(covariates.names) - {x, by})
-    covariates.label_axis(ax, x)
+    label_axis(covariates, ax, x)
     style.label(ax, y=fit.design.response + ", adjusted" * (held or fit.design.weights is not None))
-    _caption(ax, _HELD if held else "at the median weight" if fit.design.weights else None)
+    caption(ax, HELD if held else "at the median weight" if fit.design.weights else None)
     style.legend(ax, by, **style.ABOVE)
 
 
 def _sigma(ax: Axes, covariates: Covariates, x: str | None, by: str | None, prob: float) -> None:
     fit, design = covariates.fit, covariates.fit.design
     by = covariates.group(x, by, (design.sigma,))
-    for name, colour, rows in covariates.groups(by):
+    for name, colour, rows in coloured(covariates, by):
         grid = covariates.grid(rows, x, by)
         arrays = design.apply(grid, parts=("sigma",)).sigma
         assert arrays is not None
         along, draws = covariates.positions(grid, x), fit.draws.sigma(arrays)
         if covariates.is_discrete(x):
-            lower, median, upper = style.quantiles(draws, prob)
-            text = f"median and {style.percent(prob)} interval"
-            ax.errorbar(along, median, [median - lower, upper - median], fmt="o", color=colour, label=text)
+            style.whiskers(ax, along, draws, prob, colour=colour)
         else:
             style.band(ax, along, draws, prob, colour=colour, name=name)
     if not covariates.is_discrete(x):
         style.rug(ax, covariates.positions(covariates.rows, x))
-    covariates.label_axis(ax, x)
+    label_axis(covariates, ax, x)
     ax.set_ylim(0, ax.get_ylim()[1] * 1.05)
     style.label(ax, y=f"{'sigma' if fit.draws.law.scale_is_sd else 'scale'} of {design.response}")
-    _caption(ax, _HELD if set(design.sigma.columns) - {x, by} else None)
+    caption(ax, HELD if set(design.sigma.columns) - {x, by} else None)
     style.legend(ax, by, **style.ABOVE)
-
-
-def _caption(ax: Axes, text: str | None) -> None:
-    if text is not None:
-        ax.set_xlabel(f"{ax.get_xlabel()} ({text})")
-
-
-def _moved(fit: Estimate, rows: pd.DataFrame, held: pd.DataFrame) -> np.ndarray:
-    """The responses of `rows`, had their covariates been those of `held`."""
-    here, there = (Fitted.of(fit._replace(data=frame, left_out=None)) for frame in (rows, held))
-    return there.mean + here.standardised * there.scale
 
 
 def _predict(fit: Estimate, grid: pd.DataFrame, prob: float) -> pd.DataFrame:
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         # A typical value may lie beyond the range of one group's smooth.
-        return predict(fit, grid, prob, None)
+        return predict(fit, grid, prob, "model", None)

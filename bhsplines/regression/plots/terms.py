@@ -14,9 +14,10 @@ from bhsplines.errors import InputError
 from bhsplines.inputs import Smooth
 from bhsplines.priors.links import LogLink
 from bhsplines.regression.draws import Estimate
-from bhsplines.regression.plots.covariates import spread
+from bhsplines.regression.grids import spread
 from bhsplines.results import style
 from bhsplines.results.curve import Curve
+from bhsplines.runtime.arrays import sample_rows
 
 SURFACE_POINTS = 50  # per axis
 SURFACE_DRAWS = 1000
@@ -70,11 +71,14 @@ def terms(
 
 def _terms(fit: Estimate) -> list[_Term]:
     design, found = fit.design, []
-    arrays = design.apply(fit.data)
+    arrays = design.apply(fit.data, parts=design.sides)
     on_sigma = "log sigma" if isinstance(fit.draws.link, LogLink) else "sigma, inside its link"
+    shape = fit.draws.shape
+    of_shape = {"skew": shape.skew, "tails": shape.tails} if shape else {}
     for side, predictor, data, effect in (
         (design.mean, fit.draws.mean, arrays.mean, design.response),
         (design.sigma, fit.draws.eta, arrays.sigma, on_sigma),
+        *((design.sides["shape"], own, arrays.shape, f"the {name}") for name, own in of_shape.items()),
     ):
         assert data is not None
         for smooth, curve, (x, by) in zip(side.smooths, predictor.curves, data.smooths, strict=True):
@@ -88,7 +92,7 @@ def _terms(fit: Estimate) -> list[_Term]:
 
 
 def _grid(term: _Term, axis: int, count: int) -> np.ndarray:
-    to_unit, x = term.curve.maps[axis], term.x[style.sample_rows(len(term.x)), axis]
+    to_unit, x = term.curve.maps[axis], term.x[sample_rows(len(term.x)), axis]
     return spread(np.append(x, [to_unit.lower, to_unit.upper]), count)
 
 
@@ -104,7 +108,7 @@ def _on_plane(term: _Term, *rest: float) -> tuple[np.ndarray, np.ndarray, np.nda
     """A grid over the first two covariates, and some of the draws (draw, *grid.shape) on it."""
     a, b = np.meshgrid(_grid(term, 0, SURFACE_POINTS), _grid(term, 1, SURFACE_POINTS))
     points = np.column_stack([a.ravel(), b.ravel(), *(np.full(a.size, value) for value in rest)])
-    draws = term.curve.take(style.sample_rows(term.curve.level.size, SURFACE_DRAWS))(points)
+    draws = term.curve.take(sample_rows(term.curve.level.size, SURFACE_DRAWS))(points)
     return a, b, draws.reshape(-1, *a.shape)
 
 
@@ -113,7 +117,7 @@ def _contours(
 ) -> Any:
     filled = ax.contourf(*grid, levels=levels, cmap=colours)
     ax.contour(*grid, levels=filled.levels, colors="white", linewidths=0.4, linestyles="solid")
-    shown = rows[style.sample_rows(len(rows), 2000)]
+    shown = rows[sample_rows(len(rows), 2000)]
     size = max(5 - len(shown) / 400, 2.5)
     ax.plot(*shown.T[:2], ".", color="black", markersize=size, markeredgewidth=0, alpha=0.45)
     style.label(ax, term.smooth.covariates[0], term.smooth.covariates[1], title)

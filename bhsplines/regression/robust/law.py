@@ -13,6 +13,7 @@ from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp
 
 from bhsplines.likelihoods.laws import ErrorLaw, NormalLaw
 from bhsplines.likelihoods.learnt_law import LearntLaw
+from bhsplines.likelihoods.shaped_law import ShapedLaw, johnson_scale
 from bhsplines.runtime.arrays import log_sum_exp, normalised
 
 NORMAL_SHARE = 0.5  # of the prior, for the plain normal law
@@ -121,11 +122,9 @@ def _johnson_score(parameters: np.ndarray, z: np.ndarray) -> np.ndarray:
     """
     mean, log_sd, log_tau, epsilon = parameters.T[..., None]
     tau = np.exp(log_tau)
-    omega = np.exp(tau**2)
-    own_sd = np.sqrt(np.expm1(tau**2) * (omega * np.cosh(2 * epsilon) + 1) / 2)
-    return (
-        np.arcsinh(np.sqrt(omega) * np.sinh(epsilon) + (z - mean) * own_sd * np.exp(-log_sd)) - epsilon
-    ) / tau
+    return ShapedLaw(NormalLaw(), tau, epsilon, *johnson_scale(tau, epsilon)).to_base(
+        (z - mean) * np.exp(-log_sd)
+    )
 
 
 def _log_masses(scores: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ from bhsplines.regression.problem import Problem
 from bhsplines.regression.robust import mean_block
 from bhsplines.regression.robust.dependent_mean import DependentMean
 from bhsplines.regression.robust.law import learn_law, square_variance
+from bhsplines.regression.robust.shape_block import learn_shape
 from bhsplines.regression.robust.sigma_block import SigmaBlock, sample_with_moves, sigma_at_rows
 from bhsplines.runtime.arrays import Array, namespace
 from bhsplines.runtime.backend import Backend
@@ -58,7 +59,7 @@ def sample(
     blocks, pilot = settle(problem)
     if pilot.is_wild.any():
         blocks, pilot = settle(without(pilot.is_wild))
-    seeds = np.random.SeedSequence(settings.seed).spawn(4)
+    seeds = np.random.SeedSequence(settings.seed).spawn(5)
     blocks, pilot, of_sigma, sigma = _sample_sigma(blocks, pilot, settings, seeds[0], backend)
     fitted, own_pull = sigma_at_rows(blocks, pilot, of_sigma, sigma.draws)
     weighted, by_row = weigh_rows(blocks, pilot, fitted, own_pull)
@@ -69,12 +70,18 @@ def sample(
     proposal = Proposal.of(blocks.mean, quadratic, blocks.mean_prior, weighted.log_scale)
     mean = mean_block.sample_mean(blocks, proposal, quadratic, settings, seeds[1], backend, sigma.count)
     sigma.keep_up_with(mean)
+    shaped = arrays.shape and learn_shape(
+        blocks.problem, arrays, by_row.z, by_row.spare, settings, seeds[4], backend, [sigma, mean]
+    )
     draws, left_out = with_the_law(blocks.of_mean, mean.draws, of_sigma, sigma.draws, by_row, seeds[2])
     if dependent:
         draws = dataclasses.replace(draws, mean=dependent.predictor(proposal, mean.draws, arrays, seeds[3]))
         left_out = dependent.left_out(left_out, fitted.pull)
-    convergence = Convergence.of_blocks({"sigma": sigma.convergence, "mean": mean.convergence})
-    return RobustFit(blocks.with_sigma(of_sigma).problem, draws, convergence, left_out)
+    runs = {"sigma": sigma.convergence, "mean": mean.convergence}
+    if shaped:
+        draws, runs = dataclasses.replace(draws, shape=shaped.draws), runs | shaped.convergence
+        left_out = left_out._replace(optimism=shaped.optimism)
+    return RobustFit(blocks.with_sigma(of_sigma).problem, draws, Convergence.of_blocks(runs), left_out)
 
 
 def weigh_rows(blocks: TwoBlocks, pilot: Pilot, fitted: SigmaFit, own_pull: Array) -> tuple[MeanFit, ByRow]:

@@ -13,7 +13,7 @@ import numpy as np
 from bhsplines.errors import InputError
 from bhsplines.inputs import Arrays, Design, ReadOptions
 from bhsplines.inputs.expressions import Evaluator, Expression
-from bhsplines.inputs.formula import Terms, parse_formula, parse_sigma
+from bhsplines.inputs.formula import Terms, parse_sides
 from bhsplines.inputs.rank import MANY_SPARSE
 from bhsplines.inputs.roles import column_roles
 from bhsplines.inputs.sides import category_values, is_categorical
@@ -68,7 +68,7 @@ class Model:
         )
         return (
             options.assumed_errors != "student"
-            and not (options.cluster or options.time or self._parsed[1][0].groupings)
+            and not (options.cluster or options.time or options.shape or self._parsed[1][0].groupings)
             and isinstance(options.beta_prior, Normal | None)
             and all(isinstance(prior, AdaptiveSpline) and prior.floor is None for prior in of_sigma)
             and all(prior.is_built_in for prior in of_sigma + of_mean)
@@ -84,8 +84,8 @@ class Model:
 
     @cached_property
     def _parsed(self) -> tuple[Expression, list[Terms]]:
-        (response, mean), sigma = parse_formula(self.formula), self.options.sigma
-        return response, [mean] if sigma is None else [mean, parse_sigma(sigma)]
+        response, sides = parse_sides(self.formula, self.options.sigma, self.options.shape)
+        return response, list(sides.values())
 
     def category_values(self, evaluate: Evaluator) -> list[Any]:
         """Those of each categorical variable."""
@@ -167,7 +167,7 @@ def stack_of(members: Sequence[Member], lanes: int = 0) -> Stack:
     by = tuple(np.zeros(shape) if term.has_by else None for term in plan.terms)
     point = np.full(shape, plan.points - 1, np.int32) if plan.points else None
     for i, member in enumerate(members):
-        arrays: Any = member.arrays
+        arrays: Any = member.arrays.less_offset()
         n = len(arrays.y)
         y[i, :n], weight[i, :n] = arrays.y, 1.0 if arrays.weights is None else arrays.weights
         mean[i, :, :n], sigma[i, :, :n] = arrays.mean.linear.T, arrays.sigma.linear.T

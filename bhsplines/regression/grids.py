@@ -1,33 +1,48 @@
-"""Slices through a regression: one column varies, and the others stay at typical values."""
+"""A fit's covariates, and reference grids: one column varies, and the others stay at typical values."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
 from bhsplines.errors import InputError
 from bhsplines.inputs import Side
 from bhsplines.inputs.categories import label_of
 from bhsplines.inputs.names import listing, suggestion
 from bhsplines.regression.draws import Estimate
-from bhsplines.results import style
+from bhsplines.runtime.arrays import sample_rows
 
 MOST_CATEGORIES = 30  # along an axis; the rarest are left out
-MOST_GROUPS = len(style.COLOURS)
+GRID_POINTS = 200
 _EPOCH, _DAY = np.datetime64(0, "s"), np.timedelta64(1, "D")
 
 
-def spread(x: np.ndarray, count: int = style.GRID_POINTS) -> np.ndarray:
+def spread(x: np.ndarray, count: int = GRID_POINTS) -> np.ndarray:
     """Points over the range of `x`: half evenly spaced, and half where the data are dense."""
     shares = np.linspace(0, 1, count // 2)
     return np.union1d(np.linspace(x.min(), x.max(), count // 2), np.quantile(x, shares, method="nearest"))
 
 
+def to_numbers(column: Any) -> np.ndarray:
+    """A numeric column, with date-times and durations in days."""
+    values = np.asarray(column)
+    values = values - _EPOCH if values.dtype.kind == "M" else values
+    return values / _DAY if values.dtype.kind == "m" else values.astype(float)
+
+
+def from_numbers(values: np.ndarray, dtype: Any) -> np.ndarray:
+    """Undo `to_numbers`, for a column of this type."""
+    if dtype.kind not in "mM":
+        return values
+    durations = np.rint(values * 86_400e6).astype("timedelta64[us]")
+    return _EPOCH + durations if dtype.kind == "M" else durations
+
+
 @dataclass(frozen=True)
 class Covariates:
-    """The columns that a fit's mean and sigma use."""
+    """The columns that a fit's sides use."""
 
     fit: Estimate
 
@@ -36,13 +51,11 @@ class Covariates:
         """The fitted rows, or a sample of very many that keeps the extremes of every numeric column."""
         data = self.fit.data
         ends = [[c.argmin(), c.argmax()] for _, c in data.items() if c.dtype.kind in "iufmM"]
-        return data.iloc[np.unique(np.concatenate([style.sample_rows(len(data)), *ends]))].reset_index(
-            drop=True
-        )
+        return data.iloc[np.unique(np.concatenate([sample_rows(len(data)), *ends]))].reset_index(drop=True)
 
     @property
-    def sides(self) -> tuple[Side, Side]:
-        return self.fit.design.mean, self.fit.design.sigma
+    def sides(self) -> tuple[Side, ...]:
+        return tuple(self.fit.design.sides.values())
 
     @cached_property
     def names(self) -> list[str]:
@@ -54,9 +67,49 @@ class Covariates:
     def check(self, argument: str, name: str | None) -> None:
         if name is not None and name not in self.names:
             raise InputError(
-                f"`{argument}` must be a covariate of the model; got {name!r}."
+                f"{argument} must be a covariate of the model; got {name!r}."
                 f"{suggestion(str(name), self.names)} Its covariates are {listing(self.names, 20) or 'none'}."
             )
+
+    def of_terms(self, part: str) -> list[str]:
+        """The columns of one side's terms, in the formula's order. Offsets and groups are not terms."""
+        side = self.fit.design.sides[part].parsed
+        own = {name for one in side.expressions if one not in side.offsets for name in one.columns}
+        return [
+            name for name in side.columns if name in own and name not in self.sides[0].parsed.group_columns
+        ]
+
+    def check_effect(self, name: str) -> None:
+        self.check("`x`", name)
+        if name in self.sides[0].parsed.group_columns:
+            raise InputError(f"{name!r} has absorbed or random effects. group_effects() gives those.")
+
+    def categories(self, name: str) -> tuple[str, list] | None:
+        """For a column of categories: its name in coefficients, and its values with the reference first."""
+        declared = (
+            (factor.label, side.levels[factor.text])
+            for side in self.sides
+            for factor in side.parsed.factors
+            if factor.text in side.levels
+            and factor.expression.is_column
+            and name in factor.expression.columns
+        )
+        label, levels = next(declared, (name, ()))
+        if not levels and self.fit.design.kinds[name] != "text":
+            return None
+        values = {label_of(value): value for value in self.fit.data[name].drop_duplicates().sort_values()}
+        # Where the column is only tested for some categories, the reference is one of the others.
+        named = " ".join(one.text for side in self.sides for one in side.parsed.expressions)
+        return label, [
+            values[level] for level in levels or sorted(values, key=lambda text: repr(text) in named)
+        ]
+
+    def is_beyond_a_smooth(self, name: str, values: list) -> bool:
+        """Whether some of these values of a column lie where a smooth of it has no data."""
+        smooths = [one for side in self.sides for one in side.smooths if "period" not in one.options]
+        if not any(name in smooth.columns for smooth in smooths):
+            return False
+        return bool(min(values) < self.fit.data[name].min() or max(values) > self.fit.data[name].max())
 
     def is_discrete(self, name: str | None) -> bool:
         """Whether only the values that were seen make sense. None, for no covariate at all, is discrete."""
@@ -66,7 +119,7 @@ class Covariates:
 
     def group(self, x: str | None, by: str | None, sides: tuple[Side, ...]) -> str | None:
         """The column whose values each get a curve: `by`, a smooth's by=, or the only one beside `x`."""
-        self.check("by", by)
+        self.check("`by`", by)
         if by is not None and (by == x or not self.is_discrete(by) or self.is_discrete(x)):
             raise InputError(f"`by` must be a categorical covariate, beside a numeric `x`; got {by!r}.")
         if by is not None or self.is_discrete(x):
@@ -81,32 +134,27 @@ class Covariates:
                 return name
         return None
 
-    def groups(self, by: str | None) -> list[tuple[str | None, str, pd.DataFrame]]:
-        """The name, colour and rows of each of the commonest values of `by`."""
+    def groups(self, by: str | None, most: int) -> list[tuple[Any, pd.DataFrame]]:
+        """The commonest values of `by`, each with its rows."""
         if by is None:
-            return [(None, style.BLUE, self.rows)]
-        values = self._commonest(by, MOST_GROUPS)
-        return [
-            (label_of(value), colour, self.rows[self.rows[by] == value])
-            for value, colour in zip(values, style.COLOURS, strict=False)
-        ]
+            return [(None, self.rows)]
+        return [(value, self.rows[self.rows[by] == value]) for value in self.commonest(by, most)]
 
     def held(self, rows: pd.DataFrame, *free: str | None) -> pd.DataFrame:
         """`rows` with every column but the `free` ones at its median or commonest value."""
         fixed = {name: value for name, value in self._typical.items() if name not in free}
         return rows.assign(**{name: value.repeat(len(rows)) for name, value in fixed.items()})
 
-    def grid(self, rows: pd.DataFrame, x: str | None, by: str | None) -> pd.DataFrame:
+    def grid(
+        self, rows: pd.DataFrame, x: str | None, by: str | None, count: int = GRID_POINTS
+    ) -> pd.DataFrame:
         """Rows that run over the values that `x` takes in `rows`."""
         if x is None:
             return self.held(rows.iloc[:1])
         if self.is_discrete(x):
-            values = self._commonest(x, MOST_CATEGORIES)
+            values = self.commonest(x, MOST_CATEGORIES)
         else:
-            values = spread(self.positions(rows, x))
-            if (kind := rows[x].dtype.kind) in "mM":
-                values = (values * 86_400e6).astype("timedelta64[us]")
-                values = _EPOCH + values if kind == "M" else values
+            values = from_numbers(spread(to_numbers(rows[x]), count), rows[x].dtype)
         return self.held(rows.iloc[[0] * len(values)].reset_index(drop=True), by).assign(**{x: values})
 
     def positions(self, rows: pd.DataFrame, x: str | None) -> np.ndarray:
@@ -114,23 +162,8 @@ class Covariates:
         if x is None:
             return np.zeros(len(rows))
         if self.is_discrete(x):
-            return self._commonest(x, MOST_CATEGORIES).get_indexer(rows[x]).astype(float)
-        values = rows[x].to_numpy()
-        values = values - _EPOCH if values.dtype.kind == "M" else values
-        return values / _DAY if values.dtype.kind == "m" else values.astype(float)
-
-    def label_axis(self, ax: Axes, x: str | None) -> None:
-        if self.is_discrete(x):
-            values = ["all rows"] if x is None else self._commonest(x, MOST_CATEGORIES)
-            names = [style.inert(label_of(value), 20) for value in values]
-            crowded = len(names) * max(map(len, names)) > 45
-            ax.set_xticks(
-                range(len(names)), names, rotation=60 * crowded, ha="right" if crowded else "center"
-            )
-            ax.set_xlim(-0.6, len(names) - 0.4)
-        elif self.fit.design.kinds[str(x)] == "date":
-            style.date_axis(ax.xaxis)
-        style.label(ax, x)
+            return self.commonest(x, MOST_CATEGORIES).get_indexer(rows[x]).astype(float)
+        return to_numbers(rows[x])
 
     @cached_property
     def _categorical(self) -> set[str]:
@@ -159,6 +192,6 @@ class Covariates:
             typical |= {name: self.rows[name].array[row:][:1] for name in self.sides[0].parsed.group_columns}
         return typical
 
-    def _commonest(self, name: str, most: int) -> pd.Index:
+    def commonest(self, name: str, most: int) -> pd.Index:
         counts = self.rows[name].value_counts()
         return counts[counts > 0].index[:most].sort_values()

@@ -1,0 +1,32 @@
+"""The table behind a centile chart."""
+
+from typing import Any
+
+import pandas as pd
+
+from bhsplines.errors import InputError, quietly
+from bhsplines.inputs import limits
+from bhsplines.regression.draws import Estimate
+from bhsplines.regression.grids import Covariates
+from bhsplines.regression.prediction import quantiles
+
+CENTILES = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97)
+MOST_GROUPS = 100
+
+
+def centiles(fit: Estimate, x: str, by: str | None, probs: Any, units: str) -> pd.DataFrame:
+    """Quantiles along `x` for each value of `by`, with the other covariates at typical values."""
+    covariates = Covariates(fit)
+    covariates.check("`x`", x)
+    if covariates.is_discrete(x):
+        raise InputError(
+            f"Centile curves run along a numeric covariate, unlike {x!r}. Use quantiles() for groups."
+        )
+    if by is not None:
+        covariates.group(x, by, ())
+        limits.check_limit(fit.data[by].nunique(), MOST_GROUPS, f"values of {by!r}", "Use quantiles().")
+    grids = [covariates.grid(rows, x, by) for _, rows in covariates.groups(by, MOST_GROUPS)]
+    grid = pd.concat(grids, ignore_index=True)
+    with quietly():  # a typical value may lie beyond the range of one group's smooth
+        table = quantiles(fit, grid, probs, units, None)
+    return table.set_axis(grid.set_index([x] if by is None else [by, x]).index)

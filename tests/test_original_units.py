@@ -1,0 +1,102 @@
+"""Predictions and scores of y itself, for a response such as log(y)."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bhsplines as bh
+from bhsplines.inputs import Design
+
+pytestmark = pytest.mark.filterwarnings("ignore::bhsplines.DataWarning")
+NEW = pd.DataFrame({"x": [0.1, 0.5, 0.9], "y": [2.0, 5.0, 9.0]})
+
+
+def table(errors):
+    x = np.random.default_rng(0).uniform(size=len(errors))
+    return pd.DataFrame({"x": x, "y": np.exp(1 + x + (0.2 + 0.4 * x) * errors)})
+
+
+@pytest.fixture(scope="module")
+def data():
+    return table(np.random.default_rng(1).normal(size=500))
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        *(
+            "y",
+            "log(y)",
+            "np.log10(y + 1)",
+            "log1p(y)",
+            "sqrt(y)",
+            "cbrt(y - 3)",
+            "arcsinh(y / 2)",
+            "scale(y)",
+        ),
+        *("I(100 * log2(y))", "I(-y**0.25)", "log(200 - y)", "power(y, 1 / 3)", "center(log(y))"),
+    ],
+)
+def test_a_response_is_undone(data, response):
+    design, arrays = Design.learn(f"{response} ~ x", data)
+    transform, y = design.transform(), data["y"].to_numpy()
+    np.testing.assert_allclose(transform.inverse(arrays.y), y)
+    slope = (transform.forward(y + 1e-7) - transform.forward(y - 1e-7)) / 2e-7
+    np.testing.assert_allclose(transform.slope(y), slope, rtol=1e-4)
+    assert transform.is_increasing == (slope > 0).all()
+
+
+@pytest.mark.parametrize(
+    "response", ["I(y**2)", "I(1 / y)", "abs(y)", "I(y + log(y))", "log(y / x)", "I(y > 3)"]
+)
+def test_one_that_cannot_be_is_refused(data, response):
+    with pytest.raises(bh.InputError, match=r"original unit|cannot be taken back"):
+        Design.learn(f"{response} ~ 1", data)[0].transform()
+
+
+def test_under_normal_errors_they_are_the_log_normal_laws(data):
+    fit = bh.regress("log(y) ~ x", data, sigma="x", errors="normal")
+    mean, variance = fit.mean(NEW).reshape(-1, 3), fit.sigma(NEW).reshape(-1, 3) ** 2
+    level, found = np.exp(mean + variance / 2), fit.predict(NEW, units="original")
+    for name, draws in (("mean", level), ("sigma", level * np.sqrt(np.expm1(variance)))):
+        exact = np.quantile(draws, [0.5, 0.025, 0.975], axis=0).T
+        gap = found[[name, f"{name}_lower", f"{name}_upper"]] - exact
+        assert (gap.abs() < 0.25 * draws.std(0)[:, None]).all(axis=None)
+    np.testing.assert_allclose(found[["lower", "upper"]], np.exp(fit.predict(NEW)[["lower", "upper"]]))
+    np.testing.assert_allclose(
+        fit.log_predictive(NEW, units="original"), fit.log_predictive(NEW) - np.log(NEW.y)
+    )
+    grid = np.linspace(-1, 100, 3000)
+    np.testing.assert_allclose(np.trapezoid(fit.density(NEW, grid, units="original"), grid), 1, atol=2e-3)
+
+
+@pytest.mark.parametrize("errors", ["robust", "student"])
+def test_heavy_tails_leave_the_mean_finite(errors):
+    data = table(np.random.default_rng(2).standard_t(3, 2000) / 1.5)
+    fit = bh.regress("log(y) ~ x", data, errors=errors)
+    assert np.exp(fit.simulate(size=5000).clip(max=500)).mean() > 2 * data.y.mean()
+    predicted = fit.predict(units="original")["mean"].mean()
+    assert predicted == pytest.approx(data.y.mean(), rel=0.03)
+    assert fit.simulate(size=1000, units="original").mean() == pytest.approx(predicted, rel=0.03)
+
+
+def test_a_scaled_and_mirrored_response_keeps_its_order(data):
+    fit = bh.regress("I(3 - y / 1000) ~ x", data)
+    model, found = fit.predict(NEW), fit.predict(NEW, units="original")
+    np.testing.assert_allclose(
+        found[["mean", "mean_lower", "lower"]], 1000 * (3 - model[["mean", "mean_upper", "upper"]])
+    )
+    np.testing.assert_allclose(found.filter(like="sigma"), 1000 * model.filter(like="sigma"))
+    np.testing.assert_allclose(fit.quantiles(NEW, [0.025], units="original")[0.025], found["lower"])
+    assert fit.effects("x", units="original")["mean"].item() == pytest.approx(
+        -1000 * fit.summary()["mean"]["x"]
+    )
+
+
+def test_transforms_are_compared_on_y_itself(data):
+    fits = {response: bh.regress(f"{response} ~ x", data) for response in ("y", "I(y / 1000)", "log(y)")}
+    scores = bh.compare(fits)["elpd"]
+    assert scores.index[0] == "log(y)" and scores["y"] == pytest.approx(scores["I(y / 1000)"], abs=0.5)
+    assert scores["log(y)"] == pytest.approx(fits["log(y)"].loo().elpd - np.log(data.y).sum())
+    with pytest.raises(bh.InputError, match="no density at 0"):
+        bh.regress("sqrt(y) ~ x", data.assign(y=data.y - data.y.min())).loo(units="original")
