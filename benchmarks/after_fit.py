@@ -2,7 +2,8 @@
 
     python -m benchmarks.after_fit DATA [--rscript PATH]
 
-DATA holds the folders `jobs` and `regression`. It needs marginaleffects, statsmodels and R's gamlss.
+DATA holds the folders `jobs` and `regression`. It needs statsmodels, R's gamlss, and marginaleffects,
+which needs a Polars before 2.
 """
 
 import argparse

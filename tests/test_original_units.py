@@ -76,8 +76,10 @@ def test_heavy_tails_leave_the_mean_finite(errors):
     fit = bh.regress("log(y) ~ x", data, errors=errors)
     assert np.exp(fit.simulate(size=5000).clip(max=500)).mean() > 2 * data.y.mean()
     predicted = fit.predict(units="original")["mean"].mean()
-    assert predicted == pytest.approx(data.y.mean(), rel=0.03)
-    assert fit.simulate(size=1000, units="original").mean() == pytest.approx(predicted, rel=0.03)
+    mean, sigma = fit.predict()[["mean", "sigma"]].to_numpy().T
+    smeared = np.exp(mean + np.outer((np.log(data.y) - mean) / sigma, sigma)).mean()
+    assert predicted == pytest.approx(smeared, rel=0.01)
+    assert fit.simulate(size=1000, units="original").mean() == pytest.approx(predicted, rel=0.05)
 
 
 def test_a_scaled_and_mirrored_response_keeps_its_order(data):

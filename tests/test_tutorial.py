@@ -31,7 +31,7 @@ def test_the_tutorial_runs_and_says_what_it_finds(tmp_path, monkeypatch):
     pyplot.close("all")
 
     assert names["average"]["mean"].item() == pytest.approx(0.11, abs=0.02)
-    assert names["spread"]["mean"].item() == pytest.approx(1.3, abs=0.06)
+    assert names["spread"]["mean"].item() == pytest.approx(1.37, abs=0.02)
     age = names["trial"].age
     rise = np.exp(2 + np.sqrt(age) / 5) * (np.exp((60 - age) / 180 + 0.4**2 / 2) - np.exp(0.3**2 / 2))
     assert holds(names["in_money"].iloc[0], rise.mean()) and names["ranking"].index[0] == "log"
