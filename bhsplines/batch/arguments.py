@@ -133,7 +133,7 @@ def _convert(model: str, key: str, value: Any) -> Any:
             checks.integer('substeps, if not "auto",', value, most=MAX_SUBSTEPS)
         case "time_unit":
             checks.one_of(key, value, SECONDS)
-        case "backwards":
+        case "backwards" | "positive":
             checks.one_of(key, value, (False, True))
         case "x" | "by" | "coefficients" | "path" if not isinstance(value, str):
             raise InputError(f"{key} must be the name of a column; got {value!r:.80}.")

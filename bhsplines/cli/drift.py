@@ -38,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help='a known number, or "constant" to learn one (default: a learnt spline)',
     )
     model.add_argument("--period", type=float, metavar="LENGTH", help="of the drift, such as 360 for angles")
+    model.add_argument("--positive", action="store_true", help="forecasts and simulations stay above zero")
     model.add_argument(
         "--bounds", metavar="LOWER,UPPER", help="where to estimate the drift (default: the range visited)"
     )
@@ -45,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--substeps",
         type=_number_or_word,
         metavar="N",
-        help="imputed steps for each observed one; 1 is the Euler likelihood (default: auto)",
+        help="the parts that a step is cut into; 1 is the Euler likelihood (default: auto)",
     )
     model.add_argument(
         "--prior", metavar="SPEC", help="the drift's prior, written as in Python (default: TruncatedSeries)"
@@ -71,7 +72,16 @@ def run(arguments: argparse.Namespace) -> None:
         prior=flags.spec(arguments.prior, "--prior"),
         read=flags.reading(arguments),
         **flags.given(
-            arguments, "by", "time_unit", "backwards", "max_gap", "diffusion", "period", "substeps", "device"
+            arguments,
+            "by",
+            "time_unit",
+            "backwards",
+            "max_gap",
+            "diffusion",
+            "period",
+            "positive",
+            "substeps",
+            "device",
         ),
         **flags.sampling(arguments),
     )

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from bhsplines import checks
-from bhsplines.diffusion.bridged import sample_bridged
-from bhsplines.diffusion.euler import known_term, sample_learnt
-from bhsplines.diffusion.fit import KEPT_STEPS, DriftFit
+from bhsplines.diffusion.check import shows_mean_reversion
+from bhsplines.diffusion.euler import known_term
+from bhsplines.diffusion.fit import KEPT_STEPS, TRACE_STEPS, DriftFit
 from bhsplines.diffusion.inputs import Paths, read_paths
+from bhsplines.diffusion.pilot import StepsFit
 from bhsplines.diffusion.problem import DriftDraws, DriftProblem
+from bhsplines.diffusion.sampling import sample_steps
 from bhsplines.diffusion.substeps import TOLERANCE, Guess, choose_substeps, relative_bias
-from bhsplines.errors import DataWarning, warn
+from bhsplines.errors import DataWarning, InputError, warn
 from bhsplines.inputs import ReadOptions
-from bhsplines.inputs.limits import check_limit
 from bhsplines.priors import TruncatedSeries
 from bhsplines.regression.caps import cap_notes
 from bhsplines.regression.smooths import SmoothTerm
@@ -27,9 +28,7 @@ from bhsplines.series import posterior as series
 from bhsplines.series.conjugate import ConjugateSeries
 
 MAX_SUBSTEPS = 256
-MAX_POINTS = 4_000_000  # steps x substeps
-AUTO_SUBSTEPS = 16
-AUTO_POINTS = 500_000
+AUTO_SUBSTEPS = 64
 REFIT_BIAS = 2 * TOLERANCE  # "auto" starts again if the fit itself shows this much bias
 
 
@@ -40,6 +39,7 @@ def drift(
     *,
     diffusion: Any = None,
     period: float | None = None,
+    positive: bool = False,
     bounds: tuple[float, float] | None = None,
     substeps: int | str = "auto",
     prior: TruncatedSeries | None = None,
@@ -65,15 +65,18 @@ def drift(
     t
         The increasing times (numbers, date-times or durations), a list of them, or one step length.
     diffusion
-        sigma: a number, a function of x, "constant" (learnt), or None for a learnt spline.
+        sigma: a number, a function of x, "constant" (learnt), or None for a learnt spline. With a learnt
+        one the fit is robust: its bands allow for heavy tails, jumps and memory in the residuals.
     period
         The period of b and sigma. Values that all lie within one period are taken to be wrapped.
+    positive
+        The process cannot go below zero: simulations and forecasts are reflected there.
     bounds
         The interval on which b is estimated, from the steps that start in it. By default, the
         range visited.
     substeps
-        Imputed steps for each observed one; 1 is the plain Euler likelihood. "auto" doubles them
-        until the bias is small beside the posterior's spread.
+        The parts into which a typical step is cut to find its mean and variance; 1 is the plain Euler
+        likelihood. "auto" doubles them until the bias is small beside the posterior's spread.
     prior
         The prior of b; by default `TruncatedSeries()`.
     data
@@ -103,7 +106,7 @@ def drift(
     reading = {"data": data, "by": by, "time_unit": time_unit, "max_gap": max_gap, "read": read}
     backend = Backend.default(device)
     return DriftRun.of(
-        settings, backend, x, t, diffusion, period, bounds, substeps, prior, backwards, **reading
+        settings, backend, x, t, diffusion, period, positive, bounds, substeps, prior, backwards, **reading
     ).sample()
 
 
@@ -116,6 +119,7 @@ class DriftRun:
     substeps: int | None  # None for "auto"
     settings: Sampling
     backend: Backend
+    is_positive: bool
 
     @classmethod
     def of(
@@ -126,6 +130,7 @@ class DriftRun:
         t: Any,
         diffusion: Any,
         period: float | None,
+        positive: bool,
         bounds: tuple[float, float] | None,
         substeps: int | str,
         prior: TruncatedSeries | None,
@@ -142,24 +147,29 @@ class DriftRun:
         paths = read_paths(x, t, backwards=backwards, period=period, **reading)
         problem = DriftProblem.build(paths.steps, diffusion, period, bounds, prior)
         given = None if isinstance(substeps, str) else int(substeps)
-        if given and given > 1:
-            check_limit(
-                len(problem.steps.start) * given, MAX_POINTS, "steps times substeps", "Lower `substeps`."
+        checks.one_of("positive", positive, (False, True))
+        if positive and period is not None:
+            raise InputError("Give `period` or `positive`, not both: a circle has no zero to stay above.")
+        if (
+            positive
+            and (lowest := min(paths.steps.start.min(), (paths.steps.start + paths.steps.increment).min()))
+            < 0
+        ):
+            raise InputError(
+                f"positive=True is for a series that stays above zero, and {paths.name!r} reaches {lowest:g}."
             )
-        return cls(paths, problem, given, settings, backend)
+        return cls(paths, problem, given, settings, backend, bool(positive))
 
     @property
     def first_substeps(self) -> int:
         """Those given, or those that seem enough before any sampling."""
-        return self.substeps or choose_substeps(self.problem, self._first_guess, self._most)
+        return self.substeps or choose_substeps(self.problem, self._first_guess, AUTO_SUBSTEPS)
 
     def sample(self) -> DriftFit:
         problem, settings, chosen, last = self.problem, self.settings, self.first_substeps, None
         while True:
-            if chosen > 1:
-                result = sample_bridged(problem, chosen, last or self._first_guess, settings, self.backend)
-            elif problem.known is None:
-                result = sample_learnt(problem, settings, self.backend)
+            if chosen > 1 or problem.known is None:
+                result = sample_steps(problem, chosen, last or self._first_guess, settings, self.backend)
             else:
                 curve, convergence = series.sample(*self._conjugate, settings)
                 result = DriftDraws(
@@ -168,7 +178,7 @@ class DriftRun:
             if (bias := self.bias(result, chosen)) is not None:
                 return self.fit(result, chosen, bias)
             last = self._guess(result, chosen)
-            chosen = choose_substeps(problem, last, self._most)
+            chosen = choose_substeps(problem, last, AUTO_SUBSTEPS)
 
     def bias(self, result: DriftDraws, substeps: int) -> float | None:
         """The bias that "auto" leaves with these draws; None if it must start again with more substeps."""
@@ -176,7 +186,7 @@ class DriftRun:
             return 0.0
         estimate = self._guess(result, substeps)
         bias = relative_bias(self.problem, estimate, substeps)
-        is_final = bias <= REFIT_BIAS or choose_substeps(self.problem, estimate, self._most) <= substeps
+        is_final = bias <= REFIT_BIAS or choose_substeps(self.problem, estimate, AUTO_SUBSTEPS) <= substeps
         return bias if is_final else None
 
     def fit(self, result: DriftDraws, substeps: int, bias: float) -> DriftFit:
@@ -203,11 +213,13 @@ class DriftRun:
             grid=self.problem.grid,
             name=paths.name,
             time_unit=paths.time_unit,
+            trace=paths.steps.take(np.arange(len(paths.steps.start))[:: -(1 + count // TRACE_STEPS)][::-1]),
+            backwards=paths.backwards,
+            pulls_inwards=not self.problem.grid.periodic,
+            is_positive=self.is_positive,
+            reverts=self.problem.grid.periodic or shows_mean_reversion(paths.steps),
+            widening=None if self.problem.known else tuple(np.sqrt(result.memory).tolist()),
         )
-
-    @property
-    def _most(self) -> int:
-        return min(AUTO_SUBSTEPS, AUTO_POINTS // len(self.problem.steps.start))
 
     @cached_property
     def _conjugate(self) -> tuple[SmoothTerm, ConjugateSeries]:
@@ -216,7 +228,10 @@ class DriftRun:
     @cached_property
     def _first_guess(self) -> Guess:
         problem = self.problem
-        return Guess.of_known(problem, *self._conjugate) if problem.known else Guess.rough(problem)
+        if problem.known:
+            return Guess.of_known(problem, *self._conjugate)
+        euler = StepsFit.of(problem, 1, self.backend)
+        return euler.guess(euler.settle())
 
     def _guess(self, result: DriftDraws, substeps: int) -> Guess:
         """An Euler fit flattens the drift, and so can understate its own bias."""

@@ -1,29 +1,44 @@
-"""Check a fitted diffusion by its residuals, which are uncorrelated if the process is Markov."""
+"""Check a fitted diffusion by its residuals, which are uncorrelated and nearly normal if it is one."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, ndtri
+from scipy.special import chdtrc, ndtri, stdtrit
 
+from bhsplines.diffusion.coefficient import KnownDiffusion, LearntDiffusion
 from bhsplines.diffusion.inputs import Steps
 from bhsplines.diffusion.lamperti import Lamperti, StateGrid
+from bhsplines.inputs.categories import label_of
+from bhsplines.regression.checks.shape import moments
+from bhsplines.results.curve import Curve
 
 LEVEL = 0.01
 SD_TOLERANCE = 1.1  # a factor on sigma that changes the bands too little to report
+JUMP_LEVEL = 1e-3  # the chance that any normal step is called a jump
+EXCESS_KURTOSIS = 0.7  # as for a regression: less does not matter
+MEMORY_STEPS, MEMORY_LAGS = 100_000, 200  # the first steps, and the most lags, from which memory is judged
+DICKEY_FULLER = -2.86  # the 5% point of their t statistic, with an intercept
+SHOWN = 5
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 _WEIGHTS /= _WEIGHTS.sum()
 
 
 def standardised_residuals(
-    steps: Steps, grid: StateGrid, drift: np.ndarray, sigma: np.ndarray, substeps: int
+    steps: Steps, grid: StateGrid, curve: Curve, diffusion: KnownDiffusion | LearntDiffusion, substeps: int
 ) -> np.ndarray:
-    """Each step less its expected change, over its sd, for `drift` and `sigma` tabulated on the `grid`.
+    """Each step less its expected change, over its sd, at the posterior's centre.
 
     With substeps this is in Lamperti's coordinate, where a step is closest to normal, and its mean
     and variance are carried through the substeps by quadrature.
     """
-    start, increment, duration, _ = steps
+    (start, increment, duration, *_), some = steps, np.linspace(0, curve.level.size - 1, 400).astype(int)
+    drift, sigma = (
+        curve.average(grid.middles[:, None]),
+        np.median(diffusion.take(some)(grid.middles)[0], axis=0),
+    )
     if substeps == 1:
         expected, sd = (
             grid.interpolate(drift, start) * duration,
@@ -40,22 +55,73 @@ def standardised_residuals(
     return (tables.transform(grid.locate(start + increment)) - mean) / np.sqrt(variance)
 
 
+def autocorrelations(values: np.ndarray, run: np.ndarray, lags: int) -> Iterator[tuple[int, float, float]]:
+    """Each lag within unbroken stretches, with its autocorrelation and that one's standard error."""
+    centred = (values - values.mean()) / (values.std() or 1.0)
+    for lag in range(1, min(lags, len(run) // 4) + 1):
+        products = (centred[lag:] * centred[:-lag])[run[lag:] == run[:-lag]]
+        if products.any():  # the sum of squares keeps a test valid where the variance clusters
+            yield lag, products.mean(), np.sqrt(products @ products) / len(products)
+
+
+def memory(values: np.ndarray, run: np.ndarray) -> float:
+    """The factor by which autocorrelation raises the variance of their sum. For a diffusion it is one.
+
+    As in Geyer's (1992) estimate, lags count while they are positive. The first must also be beyond chance.
+    """
+    factor = 1.0
+    for lag, value, error in autocorrelations(values[:MEMORY_STEPS], run[:MEMORY_STEPS], MEMORY_LAGS):
+        if value <= (ndtri(1 - LEVEL) * error if lag == 1 else 0):
+            break
+        factor += 2 * value
+    return float(factor)
+
+
+def shows_mean_reversion(steps: Steps) -> bool:
+    """Dickey and Fuller's (1979) test against a random walk, with White's standard error.
+
+    The posterior cannot say: a random walk's path always seems to turn back at its own extremes.
+    """
+    start, increment, duration, *_ = steps
+    x = start - np.average(start, weights=duration)
+    if not (information := duration @ x**2):
+        return False
+    slope = increment @ x / information
+    left = increment - duration * (slope * x + increment.sum() / duration.sum())
+    return bool(increment @ x < DICKEY_FULLER * np.linalg.norm(x * left))
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class DriftCheck:
-    """The residuals' size, and their autocorrelation within unbroken stretches. `print` explains it."""
+    """The residuals' size, tails and autocorrelation within unbroken stretches. `print` explains it."""
 
     residuals: np.ndarray
     table: pd.DataFrame  # by lag: `autocorrelation`, and its standard error `se` under the model
+    jumps: pd.DataFrame  # by the time at which each ends: its `change`, and its `size` in usual sds
+    widening: tuple[float, ...] | None  # of the drift's and sigma's bands; None if the fit is not robust
 
     @classmethod
-    def of(cls, residuals: np.ndarray, run: np.ndarray, lags: int) -> "DriftCheck":
-        centred, rows = residuals - residuals.mean(), {}
-        for lag in range(1, min(lags, len(run) // 4) + 1):
-            products = (centred[lag:] * centred[:-lag])[run[lag:] == run[:-lag]] / centred.var()
-            if products.any():  # the sum of squares keeps the test valid where the variance clusters
-                rows[lag] = products.mean(), np.sqrt(products @ products) / len(products)
-        table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="lag"), ["autocorrelation", "se"])
-        return cls(residuals, table)
+    def of(
+        cls, residuals: np.ndarray, steps: Steps, lags: int, widening: tuple[float, ...] | None
+    ) -> "DriftCheck":
+        rows = list(autocorrelations(residuals, steps.run, lags))
+        table = pd.DataFrame(rows, columns=["lag", "autocorrelation", "se"]).set_index("lag")
+        # Jumps swell the sd itself, so sizes are measured by the 90% point, which they leave alone. Its own
+        # error is allowed for by a t law: it has about 0.6 of the sd's information.
+        away, count = residuals - np.median(residuals), len(residuals)
+        size = away / (np.quantile(np.abs(away), 0.9) / ndtri(0.95) or residuals.std() or 1.0)
+        is_jump = np.abs(size) > -stdtrit(0.6 * count, JUMP_LEVEL / (2 * count))
+        jumps = pd.DataFrame({"change": steps.increment, "size": size}, pd.Index(steps.end, name="time"))
+        return cls(residuals, table, jumps[is_jump], widening)
+
+    @property
+    def kurtosis(self) -> float:
+        return moments(self.residuals)[1]
+
+    @property
+    def has_normal_tails(self) -> bool:
+        limit = max(EXCESS_KURTOSIS, 4.5 * math.sqrt(24 / len(self.residuals)))
+        return self.jumps.empty and self.kurtosis - 3 <= limit
 
     @property
     def p_value(self) -> float:
@@ -74,16 +140,48 @@ class DriftCheck:
 
     @property
     def passed(self) -> bool:
-        return self.p_value >= LEVEL and self.has_unit_sd
+        return (
+            self.p_value >= LEVEL
+            and self.has_unit_sd
+            and self.has_normal_tails
+            and max(self.widening or [1]) == 1
+        )
 
     def __repr__(self) -> str:
-        if self.has_unit_sd:
-            return self._memory()
-        size = np.sqrt(np.mean(self.residuals**2))
+        return "\n".join(filter(None, (self._memory(), self._tails(), self._size(), self._allowance())))
+
+    def _size(self) -> str:
         return (
-            f"{self._memory()}\nThe steps are {size:.3g} times as large as the "
-            "diffusion says, so the bands are wrong. A given `diffusion` is sigma, not its square, in the "
-            "units of x and t; coarse steps need `substeps`."
+            f"The steps are {np.sqrt(np.mean(self.residuals**2)):.3g} times as large as the diffusion says, so "
+            "the bands are wrong. A given `diffusion` is sigma, not its square, in the units of x and t; "
+            "coarse steps need `substeps`."
+        ) * (not self.has_unit_sd)
+
+    def _tails(self) -> str:
+        if self.has_normal_tails:
+            return ""
+        found = f"Heavy tails: the residuals' kurtosis is {self.kurtosis:.3g}, against 3."
+        if count := len(self.jumps):
+            largest = self.jumps.iloc[np.argsort(-self.jumps["size"].abs())[:SHOWN]]
+            times = [f"{time:.8g}" if isinstance(time, float) else label_of(time) for time in largest.index]
+            listed = ", ".join(
+                f"{time} ({change:+.3g})" for time, change in zip(times, largest["change"], strict=True)
+            )
+            found += f" Jumps: {count:,}, of up to {largest['size'].abs().max():.0f} usual sds; the largest at time {listed}."
+        bands = (
+            "The bands do not allow" if self.widening is None else "Sigma includes them, and the bands allow"
+        )
+        return f"{found}\n{bands} for that. Simulations and forecasts have normal steps."
+
+    def _allowance(self) -> str:
+        if self.widening is None or max(self.widening) == 1:
+            return ""
+        clusters = " Large steps come in clusters." * (self.widening[1] > 1)
+        return (
+            "For memory, the bands of the drift and of sigma are up to {:.2f} and {:.2f} times as wide.".format(
+                *self.widening
+            )
+            + clusters
         )
 
     def _memory(self) -> str:
@@ -102,4 +200,6 @@ class DriftCheck:
             if lag == 1 and values[lag] < 0
             else "averaging, seasons or hidden states"
         )
-        return f"{facts}\nThe bands do not allow for this memory, which can come from {cause}."
+        return f"{facts}\nThis memory can come from {cause}." + " The bands do not allow for it." * (
+            self.widening is None
+        )

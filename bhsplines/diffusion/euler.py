@@ -6,18 +6,14 @@ from typing import Any
 
 from bhsplines.diffusion.coefficient import LearntDiffusion
 from bhsplines.diffusion.problem import DIFFUSION_PRIOR, DriftDraws, DriftProblem
-from bhsplines.errors import InputError
 from bhsplines.inputs import Arrays, Design
 from bhsplines.likelihoods.girsanov import Information, girsanov
-from bhsplines.regression import joint
 from bhsplines.regression.caps import cap_notes
 from bhsplines.regression.draws import RegressionDraws
 from bhsplines.regression.options import Options
 from bhsplines.regression.problem import Problem
 from bhsplines.regression.smooths import SmoothTerm
-from bhsplines.runtime.backend import Backend
 from bhsplines.samplers.convergence import Convergence
-from bhsplines.samplers.settings import Sampling
 from bhsplines.series import posterior as series
 
 LARGEST_DEFAULT_CAP = 256
@@ -26,7 +22,7 @@ LARGEST_DEFAULT_CAP = 256
 def known_term(problem: DriftProblem) -> tuple[SmoothTerm, Callable[[Any], Information]]:
     """With a known diffusion the posterior is conjugate. These are the arguments of `series.solve`."""
     assert problem.known is not None
-    start, increment, duration, _ = problem.steps
+    start, increment, duration, *_ = problem.steps
     precision = problem.known(start if problem.known.function else start[:1])[0, 0] ** -2.0
     data = problem.to_unit(start), increment * precision, duration * precision
     (cap,) = problem.prior.first_caps(1, len(start))
@@ -34,19 +30,10 @@ def known_term(problem: DriftProblem) -> tuple[SmoothTerm, Callable[[Any], Infor
     return smooth, lambda basis: girsanov(basis, *data)
 
 
-def sample_learnt(problem: DriftProblem, settings: Sampling, backend: Backend) -> DriftDraws:
-    regression = Problem.build(*as_regression(problem))
-    regression = dataclasses.replace(regression, smooths=renamed(problem, regression.smooths))
-    regression, sampled = joint.sample(regression, settings, backend)
-    return from_regression(problem, regression, regression.in_data_units(sampled.draws), sampled.convergence)
-
-
 def as_regression(problem: DriftProblem) -> tuple[Design, Arrays, Options]:
-    """With a learnt diffusion this is the regression of dx / dt on x, with weights dt."""
-    start, increment, duration, _ = problem.steps
+    """With a learnt diffusion this is the regression of dx / dt on x, with weights dt, as a stack fits it."""
+    start, increment, duration, *_ = problem.steps
     x = problem.to_unit(start)
-    if x.min() == x.max():
-        raise InputError("Every step starts from the same value, so no function of it can be learnt.")
     smooth, bounds = ("s(x, period=1)", None) if problem.to_unit.periodic else ("s(x)", {"x": (0, 1)})
     design, arrays = Design.learn(
         f"velocity ~ 0 + {smooth}",
@@ -55,7 +42,11 @@ def as_regression(problem: DriftProblem) -> tuple[Design, Arrays, Options]:
         weights="dt",
     )
     prior = None if problem.is_constant else DIFFUSION_PRIOR
-    return design, arrays, Options(prior=prior, mean_prior=problem.prior, bounds=bounds, errors="normal")
+    return (
+        design,
+        arrays,
+        Options(prior=prior, mean_prior=problem.prior, bounds=bounds, errors="robust", wild="keep"),
+    )
 
 
 def renamed(problem: DriftProblem, smooths: tuple[SmoothTerm, ...]) -> tuple[SmoothTerm, ...]:

@@ -28,9 +28,14 @@ class Steps(NamedTuple):
     increment: np.ndarray
     duration: np.ndarray
     run: np.ndarray  # numbers the unbroken stretches
+    end: Any = None  # the time of the second observation, as it was given; fits of 0.2.0 lack it
 
     def take(self, rows: Any) -> "Steps":
-        return Steps(*(field[rows] for field in self))
+        return self._make(None if field is None else field[rows] for field in self)
+
+    def with_times(self) -> "Steps":
+        """With the times counted from zero if they are not known."""
+        return self._replace(end=self.duration.cumsum()) if self.end is None else self
 
     def where(self, keep: np.ndarray) -> "Steps":
         """The steps at which `keep` holds. A step that is left out ends a run."""
@@ -45,6 +50,7 @@ class Paths(NamedTuple):
     time_unit: str | None  # where the times were date-times or durations
     notes: list[str]
     cautions: list[str]  # notes that deserve a warning
+    backwards: bool
 
 
 def elapsed(t: Any, unit: str) -> Any:
@@ -53,6 +59,21 @@ def elapsed(t: Any, unit: str) -> Any:
         load({"t": np.reshape(t, -1) if is_single(t) else t}, {"t": "numeric"}, None).complete().columns["t"]
     )
     return (times - times[:1]) / np.timedelta64(SECONDS[unit], "s") if times.dtype.kind in "mM" else t
+
+
+def time_ahead(t: Any, unit: str | None, last: Any, backwards: bool) -> np.ndarray:
+    """Numbers, durations or date-times, as the number of `unit`s after the time `last`."""
+    table = load({"t": np.reshape(t, -1) if np.ndim(t) == 0 else t}, {"t": "numeric"}, None).complete()
+    ahead = table.columns["t"]
+    if ahead.dtype.kind == "M" and isinstance(last, np.datetime64):
+        ahead = last - ahead if backwards else ahead - last
+    if ahead.dtype.kind == "m" and unit is not None:
+        ahead = ahead / np.timedelta64(SECONDS[unit], "s")
+    if ahead.dtype.kind not in "iuf":
+        raise InputError("`t` must hold numbers, since the fit's own times were not date-times.")
+    if not len(ahead) or ahead.min() < 0:
+        raise InputError("`t` must hold one or more times ahead of the last observation, and none before it.")
+    return ahead.astype(float)
 
 
 def read_paths(
@@ -107,7 +128,7 @@ def read_paths(
         steps = _unwrapped(steps, period, cautions)
     if not steps.increment.any():
         raise InputError(f"The path {value!r} is constant, so it says nothing about a drift.")
-    return Paths(steps, value, unit if is_dated else None, notes, cautions)
+    return Paths(steps, value, unit if is_dated else None, notes, cautions, backwards)
 
 
 def _default_gap(duration: np.ndarray, path: np.ndarray) -> Any:
@@ -201,12 +222,16 @@ def _path_steps(
         x, codes, times = x[order], codes[order], None if times is None else times[order]
     if times is None:
         duration = np.full(max(len(x) - 1, 0), _length("t", step, unit))
+        times = (np.arange(len(x)) - np.searchsorted(codes, codes)) * duration[:1].sum()
     else:
         _check_order(table, str(time), times, codes, order)
         duration = np.diff(times) / (np.timedelta64(SECONDS[unit], "s") if times.dtype.kind in "mM" else 1)
-    steps = Steps(x[:-1], np.diff(x), duration, codes[1:])
+        times = times / np.timedelta64(SECONDS[unit], "s") if times.dtype.kind == "m" else times
+    steps = Steps(x[:-1], np.diff(x), duration, codes[1:], times[1:])
     if backwards:
-        steps = Steps(x[1:], -steps.increment, duration, codes.max(initial=0) - codes[1:]).take(np.s_[::-1])
+        steps = Steps(x[1:], -steps.increment, duration, codes.max(initial=0) - codes[1:], times[:-1]).take(
+            np.s_[::-1]
+        )
         codes = codes[::-1]
     return steps.where(codes[1:] == codes[:-1])
 

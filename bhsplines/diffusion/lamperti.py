@@ -78,18 +78,18 @@ class Lamperti:
     def transform(self, position: Array) -> Array:
         """Y at positions from `StateGrid.locate`."""
         turns = namespace(position).floor(position) if self.periodic else 0.0
-        return turns * self.at_edges[-1] + _look_up(self.at_edges, position - turns)
+        return turns * self.at_edges[-1] + look_up(self.at_edges, position - turns)
 
     def drift(self, y: Array) -> Array:
         xp, share = namespace(y), y * (1 / self.at_edges[-1])
         if self.periodic:
-            return _look_up(self.table, share - xp.floor(share))
+            return look_up(self.table, share - xp.floor(share))
         # Holding the edge value instead would let one ill-determined number govern a whole half-line.
         mirrored, offsets = (
             xp.abs(share - 2 * xp.floor(share / 2 + 0.5)),
             np.linspace(-0.5, 0.5, len(self.table)),
         )
-        return _look_up(self.table, mirrored) + (self.table @ offsets / (offsets @ offsets)) * (
+        return look_up(self.table, mirrored) + (self.table @ offsets / (offsets @ offsets)) * (
             share - mirrored
         )
 
@@ -105,6 +105,6 @@ class Lamperti:
         return (above + below) / 2 * h * factor, h * factor * (1 + growth * factor / 2)
 
 
-def _look_up(table: Array, x: Array) -> Array:
+def look_up(table: Array, x: Array) -> Array:
     """Interpolate between values at evenly spaced points of [0, 1]."""
     return bspline(table, x, len(table) - 1, order=2, clamped=False)

@@ -1,18 +1,22 @@
-"""Plots of a drift with its diffusion and potential, and of its residuals."""
+"""Plots of a drift with its diffusion, potential and series, of a forecast, and of the residuals."""
 
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from bhsplines.diffusion.check import DriftCheck
+from bhsplines.diffusion.inputs import Steps
 from bhsplines.results import style
 
 
-def drift(
+def overview(
     x: np.ndarray,
     functions: dict[str, np.ndarray],
+    trace: Steps,
     name: str,
     states: np.ndarray,
     prob: float,
@@ -20,15 +24,54 @@ def drift(
     **where: Any,
 ) -> Figure:
     """`functions` are the draws at `x` of the drift, the diffusion and the potential, by their labels."""
-    figure, axes = style.panels(3, **where)
-    for ax, (label, draws) in zip(axes, functions.items(), strict=True):
+    has_series = where.get("ax") is None or np.size(where["ax"]) != len(functions)
+    figure, axes = style.panels(len(functions) + has_series, **where)
+    for ax, (label, draws) in zip(axes, functions.items(), strict=False):
         style.band(ax, x, draws, prob, simultaneous=simultaneous)
         style.rug(ax, states)
         style.label(ax, name, label)
     axes[0].axhline(0, color=style.GREY, linewidth=0.8)
     axes[1].set_ylim(0, 1.05 * axes[1].get_ylim()[1])
     style.legend(axes[0])
+    if has_series:
+        _series(axes[-1], trace, name)
     return figure
+
+
+def fan(trace: Steps, name: str, times: np.ndarray, table: pd.DataFrame, ends: Any, **where: Any) -> Figure:
+    """`table` has the quantiles at `times` in its first five columns, and `ends` are those of the fitted range."""
+    figure, (ax,) = style.panels(1, size=(7.2, 3.9), **where)
+    _series(ax, trace, name)
+    for lower, upper, alpha in ((0, 4, 0.18), (1, 3, 0.3)):
+        text = style.percent(round(table.columns[upper] - table.columns[lower], 9))
+        ax.fill_between(
+            times,
+            table.iloc[:, lower],
+            table.iloc[:, upper],
+            color=style.BLUE,
+            alpha=alpha,
+            linewidth=0,
+            label=text,
+        )
+    ax.plot(times, table.iloc[:, 2], color=style.BLUE, label="median")
+    if (share := table["outside"].iloc[-1]) >= 0.005:
+        text = f"fitted range, which {share:.0%} of the paths leave"
+        ax.hlines(ends, times[0], times[-1], color=style.GREY, linewidth=0.8, linestyle=":", label=text)
+    style.legend(ax, **style.ABOVE | {"ncols": 4})
+    return figure
+
+
+def _series(ax: Axes, trace: Steps, name: str) -> None:
+    """A line for each unbroken stretch."""
+    breaks = np.flatnonzero(np.diff(trace.run)) + 1
+    times, values = (
+        np.insert(trace.end, breaks, trace.end[breaks]),
+        np.insert(trace.start + trace.increment, breaks, np.nan),
+    )
+    ax.plot(times, values, color=style.GREY, linewidth=0.6)
+    if times.dtype.kind == "M":
+        style.date_axis(ax.xaxis)
+    style.label(ax, "time", name)
 
 
 def residuals(check: DriftCheck, name: str, states: np.ndarray, **where: Any) -> Figure:

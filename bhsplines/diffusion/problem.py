@@ -28,6 +28,10 @@ class DriftDraws(NamedTuple):
     sigma: KnownDiffusion | LearntDiffusion
     convergence: Convergence
     notes: list[str]
+    memory: tuple[float, float] = (
+        1.0,
+        1.0,
+    )  # the residuals' memory raised the variances of b and sigma so much
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,8 @@ class DriftProblem:
     to_unit: UnitMap
     visited: tuple[float, float]  # by the steps, or one period
     prior: TruncatedSeries  # with its scale spelt out
-    drift_size: float  # sigma^2 / sd(x): a drift this large holds the path to its spread
+    spread: float  # about the sd of x
+    sigma_size: float  # the root mean square of sigma
     known: KnownDiffusion | None
     is_constant: bool  # whether a learnt diffusion is one number
 
@@ -72,9 +77,21 @@ class DriftProblem:
         if diffusion is not None and not isinstance(diffusion, str):
             known = KnownDiffusion.of(diffusion, *visited, period)
             known.check_period(steps.start[:: 1 + len(steps.start) // SAMPLE])
-        size = float(steps.increment @ steps.increment / steps.duration.sum()) / (spread or np.ptp(visited))
-        prior = series.series_prior(prior).for_size(size)
-        return cls(steps, to_unit, visited, prior, size, known, isinstance(diffusion, str))
+        if known is None and not np.ptp(to_unit(steps.start)):
+            raise InputError("Every step starts from the same value, so no function of it can be learnt.")
+        variance, spread = (
+            float(steps.increment @ steps.increment / steps.duration.sum()),
+            spread or np.ptp(visited),
+        )
+        prior = series.series_prior(prior).for_size(variance / spread)
+        return cls(
+            steps, to_unit, visited, prior, spread, math.sqrt(variance), known, isinstance(diffusion, str)
+        )
+
+    @property
+    def drift_size(self) -> float:
+        """A drift this large holds the path to its spread."""
+        return self.sigma_size**2 / self.spread
 
     @cached_property
     def sample(self) -> Steps:

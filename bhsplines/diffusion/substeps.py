@@ -3,22 +3,19 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import digamma, polygamma
 
 from bhsplines.diffusion.coefficient import KnownDiffusion, LearntDiffusion
 from bhsplines.diffusion.lamperti import Lamperti
+from bhsplines.diffusion.moments import substep_length
 from bhsplines.diffusion.problem import DriftProblem
-from bhsplines.likelihoods.girsanov import girsanov
-from bhsplines.priors import TruncatedSeries
 from bhsplines.regression.smooths import SmoothTerm
 from bhsplines.results.curve import Curve
-from bhsplines.series import posterior as series
 from bhsplines.series.conjugate import ConjugateSeries
 
 TOLERANCE = 0.35  # on the root mean square of the bias, in posterior standard deviations
 NEGLIGIBLE = 0.015  # a bias under this share of the function passes, however narrow the posterior
+FEWEST_SUBSTEPS = 4  # above one; they cost little, and with fewer the quadrature misses rough drifts
 DRAWS = 200
-ROUGH_CAP = 24
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 _WEIGHTS /= _WEIGHTS.sum()
 
@@ -37,44 +34,9 @@ class Guess(NamedTuple):
     @classmethod
     def of_known(cls, problem: DriftProblem, smooth: SmoothTerm, posterior: ConjugateSeries) -> "Guess":
         assert problem.known is not None
-        x = problem.grid.middles
-        return cls(_draws(smooth, posterior, x), np.log(problem.known(x)[0]))
-
-    @classmethod
-    def rough(cls, problem: DriftProblem) -> "Guess":
-        """An Euler fit to the sums over each cell, with log sigma smoothed from its residual variances."""
-        (start, increment, duration, _), x = problem.steps, problem.grid.middles
-        cell, unit_x = problem.grid.cell(start), problem.to_unit(x)
-        count, change, time, squares = (
-            np.bincount(cell, values, len(x))
-            for values in (None, increment, duration, increment**2 / duration)
-        )
-
-        def smooth(prior: TruncatedSeries, score: np.ndarray, weight: np.ndarray) -> np.ndarray:
-            information = lambda basis: girsanov(basis, unit_x, score, weight)  # noqa: E731
-            term = series.conjugate_term("", prior, problem.to_unit, ROUGH_CAP, ROUGH_CAP)
-            return _draws(*series.solve(term, information), x)
-
-        variance = squares.sum() / count.sum()
-        for _ in range(2):
-            drift = smooth(problem.prior, change / variance, time / variance)
-            mean = drift.mean(0)
-            residual = np.maximum(squares - 2 * mean * change + mean**2 * time, 1e-6 * variance * count)
-            overall, half = np.log(residual.sum() / count.sum()) / 2, np.maximum(count, 1) / 2
-            if problem.is_constant:
-                spread = np.linspace(-1, 1, DRAWS)[:, None] * np.sqrt(1.5 / count.sum())
-                return cls(drift, overall + spread * np.ones(len(x)))
-            # The log of a chi-squared sum has a known mean and variance.
-            observed = (np.log(np.where(count > 0, residual, 1) / 2) - digamma(half)) / 2 - overall
-            weight = 4 * (count > 0) / polygamma(1, half)
-            log_sigma = overall + smooth(TruncatedSeries(), weight * observed, weight)
-            variance = np.exp(2 * log_sigma.mean(0))
-        return cls(drift, log_sigma)
-
-
-def _draws(smooth: SmoothTerm, posterior: ConjugateSeries, x: np.ndarray) -> np.ndarray:
-    draw = posterior.draw(np.random.default_rng(0), (DRAWS,))
-    return draw.coefficients @ posterior.term.basis.features(smooth.maps[0](x)[:, None])
+        x, draw = problem.grid.middles, posterior.draw(np.random.default_rng(0), (DRAWS,))
+        drift = draw.coefficients @ posterior.term.basis.features(smooth.maps[0](x)[:, None])
+        return cls(drift, np.log(problem.known(x)[0]))
 
 
 def relative_bias(problem: DriftProblem, estimate: Guess, substeps: int) -> float:
@@ -84,7 +46,7 @@ def relative_bias(problem: DriftProblem, estimate: Guess, substeps: int) -> floa
     # Steps count by their length, since a few long ones can hold most of what is known of the drift.
     lengths = np.sort(sample.duration)
     typical = lengths[np.searchsorted(lengths.cumsum(), lengths.sum() * (np.arange(16) + 0.5) / 16)]
-    h = typical[None] / substeps
+    h = typical[None] if substeps == 1 else np.minimum(typical[None], substep_length(lengths, substeps))
     drift, sigma = estimate.drift.mean(0), np.exp(estimate.log_sigma.mean(0))
     of_drift, of_sigma = (_euler_bias if substeps == 1 else _substep_bias)(problem, drift, sigma, x, h)
 
@@ -133,8 +95,10 @@ def _substep_bias(
 
 
 def choose_substeps(problem: DriftProblem, estimate: Guess, most: int) -> int:
-    """The first of 1, 2, 4, ... whose bias is small, or else the last that is at most `most`."""
+    """The first of 1, 4, 8, 16, ... whose bias is small, or else the last that is at most `most`."""
     substeps = 1
-    while 2 * substeps <= most and not relative_bias(problem, estimate, substeps) <= TOLERANCE:
-        substeps *= 2
+    while (more := max(2 * substeps, FEWEST_SUBSTEPS)) <= most and not relative_bias(
+        problem, estimate, substeps
+    ) <= TOLERANCE:
+        substeps = more
     return substeps
