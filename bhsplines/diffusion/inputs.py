@@ -31,7 +31,7 @@ class Steps(NamedTuple):
     end: Any = None  # the time of the second observation, as it was given; fits of 0.2.0 lack it
 
     def take(self, rows: Any) -> "Steps":
-        return self._make(None if field is None else field[rows] for field in self)
+        return Steps(*(field[rows] for field in self if field is not None))
 
     def with_times(self) -> "Steps":
         """With the times counted from zero if they are not known."""

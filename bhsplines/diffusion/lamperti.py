@@ -98,11 +98,18 @@ class Lamperti:
         xp = namespace(y, h, self.table)
         reach = xp.sqrt(h / 2)
         below, above = self.drift(y - reach), self.drift(y + reach)
-        growth = xp.minimum((above - below) * reach, 30.0)  # the slope times h
-        is_small = xp.abs(growth) < 1e-4
-        safe = xp.where(is_small, 1.0, growth)
-        factor = xp.where(is_small, 1 + growth / 2 + growth**2 / 6, (xp.exp(safe) - 1) / safe)
-        return (above + below) / 2 * h * factor, h * factor * (1 + growth * factor / 2)
+        of_mean, of_variance = straight_line_factors((above - below) * reach)
+        return (above + below) / 2 * h * of_mean, h * of_variance
+
+
+def straight_line_factors(growth: Array) -> tuple[Array, Array]:
+    """By which a drift whose slope times h is `growth` changes a step's mean from b h, and its variance."""
+    xp = namespace(growth)
+    growth = xp.minimum(growth, 30.0)
+    is_small = xp.abs(growth) < 1e-4
+    safe = xp.where(is_small, 1.0, growth)
+    factor = xp.where(is_small, 1 + growth / 2 + growth**2 / 6, (xp.exp(safe) - 1) / safe)
+    return factor, factor * (1 + growth * factor / 2)
 
 
 def look_up(table: Array, x: Array) -> Array:

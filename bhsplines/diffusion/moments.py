@@ -13,63 +13,110 @@ import numpy as np
 from scipy import sparse
 
 from bhsplines.diffusion.inputs import Steps
-from bhsplines.diffusion.lamperti import Lamperti, StateGrid, look_up
+from bhsplines.diffusion.lamperti import StateGrid, look_up, straight_line_factors
 from bhsplines.runtime.arrays import Array, namespace, pytree, static
 
-POINTS = 192  # of the recursion, even in Lamperti's coordinate
-MARGIN = 0.25  # of the range visited, on each side, where a path can be between two observations
+POINTS = 192  # of the recursion
+MARGIN, MARGIN_CELLS = 0.3, 80  # of the range visited, on each side, where a path can be between observations
+PLACES = 4097  # evenly spaced states, between which a position on the line is interpolated
 MOST_SUBSTEPS = 1024  # in the longest step
 # The moments are kept after these numbers of substeps. In between, a straight line is off by under 0.3%
 # until the process has mostly forgotten its start.
 LADDER = np.unique(np.round(1.25 ** np.arange(-10, 32))).astype(int)
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
-_WEIGHTS /= _WEIGHTS.sum()
+NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
+WEIGHTS /= WEIGHTS.sum()
+
+
+@pytree
+class Line:
+    """The grid's cells, and a margin of them on each side. A position runs evenly over them from 0 to 1."""
+
+    x: Array  # from the first of the grid's own
+    positions: Array  # of `PLACES` states from the first cell to the last
+    mirrored: Array  # for each cell, the state within the grid that it is a copy of
+    period: Array
+    periodic: bool = static()
+
+    @classmethod
+    def of(cls, grid: StateGrid) -> "Line":
+        (first, last), period = grid.middles[[0, -1]], np.ptp(grid.edges)
+        out = period * MARGIN * np.arange(1, MARGIN_CELLS + 1) / MARGIN_CELLS
+        x = np.concatenate([first - out[::-1], grid.middles, last + out])
+        mirrored = first + (x - first) % period if grid.periodic else 2 * x.clip(first, last) - x
+        positions = np.interp(np.linspace(x[0], x[-1], PLACES), x, np.linspace(0, 1, len(x)))
+        return cls(x - first, positions, mirrored - first, period, grid.periodic)
+
+    def position(self, x: Array) -> Array:
+        x = x % self.period if self.periodic else x
+        return look_up(self.positions, ((x - self.x[0]) / (self.x[-1] - self.x[0])).clip(0, 1))
+
+    def extended(self, drift: Array, sigma: Array) -> tuple[Array, Array]:
+        """From the grid's cells to the line's. Sigma keeps its edge values.
+
+        The drift is mirrored about its straight trend. Were its edge value held, one ill-determined number
+        would govern a whole half-line.
+        """
+        xp, inner = namespace(drift, sigma), self.x[MARGIN_CELLS:-MARGIN_CELLS]
+        drift, sigma = (
+            xp.pad(one, MARGIN_CELLS, "wrap" if self.periodic else "edge") for one in (drift, sigma)
+        )
+        copies = self.position(self.mirrored)
+        if self.periodic:
+            return look_up(drift, copies), look_up(sigma, copies)
+        centred = inner - inner.mean()
+        trend = drift[MARGIN_CELLS:-MARGIN_CELLS] @ centred / (centred @ centred)
+        return look_up(drift, copies) + trend * (self.x - self.mirrored), sigma
+
+    def substep(self, drift: Array, sigma: Array, x: Array, h: Array) -> Array:
+        """The changes (node, *x.shape) over a time `h` from `x`, at the nodes of a quadrature.
+
+        They have the mean and the variance under the straight line through the drift at x +- sigma sqrt(h / 2),
+        and the skew of Milstein's term. That is exact for an Ornstein-Uhlenbeck process, of second order in h
+        for others, stable however steep the pull, and needs no derivatives.
+        """
+        xp, here = namespace(drift, sigma, x), self.position(x)
+        reach = look_up(sigma, here) * xp.sqrt(h / 2)
+        below, above = (look_up(drift, self.position(x + side * reach)) for side in (-1, 1))
+        of_mean, of_variance = straight_line_factors((above - below) * h / (2 * reach))
+        mean = (above + below) / 2 * h * of_mean
+        narrower, wider = (look_up(sigma, self.position(x + mean / 2 + side * reach)) for side in (-1, 1))
+        skew = (wider - narrower) / (2 * reach) * xp.sqrt(h) / 2
+        nodes = NODES.reshape(-1, *[1] * x.ndim)
+        noise = (nodes + skew[None] * (nodes**2 - 1)) / xp.sqrt(1 + 2 * skew**2)[None]
+        return mean[None] + xp.sqrt((narrower**2 + wider**2) / 2 * h * of_variance)[None] * noise
 
 
 @pytree
 class Transitions:
     """From b and sigma in the grid's cells to the moments of steps that start there, at a few lengths."""
 
-    widths: Array  # of the cells
+    line: Line
     substep: Array
     counts: Array  # of substeps, at each length
-    periodic: bool = static()
     is_euler: bool = static()  # then the moments are the functions themselves, and it is never called
 
     def __call__(self, drift: Array, log_sigma: Array) -> Array:
         """The mean per unit of time, and the log of the sd per root of it: (2, length, cell)."""
-        xp = namespace(drift, log_sigma)
-        at_once, sigma = xp.stack([drift, log_sigma]), xp.exp(log_sigma)
-        tables = Lamperti.of(self.widths, drift, sigma, self.periodic)
-        length, middles = tables.at_edges[-1], (tables.at_edges[1:] + tables.at_edges[:-1]) / 2
-        margin = 0.0 if self.periodic else MARGIN
-        y = length * np.linspace(-margin, 1 + margin, POINTS)[None]
-
-        def share(y: Array, margin: float = margin) -> Array:
-            share = (y / length + margin) / (1 + 2 * margin)
-            return share - xp.floor(share) if self.periodic else share.clip(0, 1)
-
-        mean, variance = tables.transition(y, self.substep)
-        move, of_y = (
-            mean + xp.sqrt(variance) * _NODES[:, None],
-            xp.interp(length * np.linspace(0, 1, len(sigma) + 1), middles, sigma),
+        xp, line = namespace(drift, log_sigma), self.line
+        x, cells = (
+            look_up(line.x, np.linspace(0, 1, POINTS)),
+            np.linspace(0, 1, len(line.x))[MARGIN_CELLS:-MARGIN_CELLS],
         )
-        # dx = sigma dY, by Simpson's rule.
-        first, half, last = (look_up(of_y, share(y + part * move, 0.0)) for part in (0, 0.5, 1))
-        change, arrival, of_cells = move * (first + 4 * half + last) / 6, share(y + move), share(middles)
+        change = line.substep(*line.extended(drift, xp.exp(log_sigma)), x, self.substep)
+        arrival, at_once = line.position(x[None] + change), xp.stack([drift, log_sigma])
 
         def one_more(_: Array, rest: tuple) -> tuple:
             whole = change + look_up(rest[0], arrival)
-            mean = _WEIGHTS @ whole
-            return mean, _WEIGHTS @ (look_up(rest[1], arrival) + (whole - mean[None]) ** 2)
+            mean = WEIGHTS @ whole
+            return mean, WEIGHTS @ (look_up(rest[1], arrival) + (whole - mean[None]) ** 2)
 
         def at_next_length(moments: tuple, counts: Array) -> tuple[tuple, Array]:
             moments = jax.lax.fori_loop(counts[0], counts[1], one_more, moments)
-            mean, variance = (look_up(one, of_cells) / (counts[1].clip(1) * self.substep) for one in moments)
+            mean, variance = (look_up(one, cells) / (counts[1].clip(1) * self.substep) for one in moments)
             return moments, xp.where(counts[1] > 0, xp.stack([mean, xp.log(variance) / 2]), at_once)
 
         ends = xp.stack([xp.pad(self.counts[:-1], (1, 0)), self.counts], axis=1)
-        return jax.lax.scan(at_next_length, (0 * y[0], 0 * y[0]), ends)[1].swapaxes(0, 1)
+        return jax.lax.scan(at_next_length, (0 * change[0], 0 * change[0]), ends)[1].swapaxes(0, 1)
 
 
 class Placed(NamedTuple):
@@ -93,7 +140,7 @@ class Placed(NamedTuple):
             weights = (share[:, :, None] * weights[:, None]).reshape(count, 4)
         starts = np.arange(count + 1) * columns.shape[1]
         matrix = sparse.csr_array((weights.ravel(), columns.ravel(), starts), (count, len(counts) * cells))
-        return cls(Transitions(np.diff(grid.edges), substep, counts, grid.periodic, substeps == 1), matrix)
+        return cls(Transitions(Line.of(grid), substep, counts, substeps == 1), matrix)
 
 
 def substep_length(duration: np.ndarray, substeps: int) -> float:

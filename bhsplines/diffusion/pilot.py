@@ -186,9 +186,8 @@ class StepsFit:
             squares.rows * power,
             squares.square / variance * power,
         )
-        sums = StepSums(
-            moments, *(values @ matrix for values in by_step), doubted=np.zeros((DOUBTED, matrix.shape[1]))
-        )
+        weight, score, count, square = (values @ matrix for values in by_step)
+        sums = StepSums(moments, weight, score, count, square, np.zeros((DOUBTED, len(count))))
         if not self.is_joint:
             held_out = (z / squares.rows) ** 2
             excess = information * np.maximum(held_out - square_bound(z * z, squares.rows), 0)
@@ -204,7 +203,9 @@ class StepsFit:
         if not excess.any():
             return
         size = np.sqrt(sums.weight[self.used])
-        directions = np.linalg.svd(slopes * size[:, None], full_matrices=False).U[:, : self.model.smooths[0].caps[0]]
+        directions = np.linalg.svd(slopes * size[:, None], full_matrices=False).U[
+            :, : self.model.smooths[0].caps[0]
+        ]
         directions /= size[:, None]
         added, rotation = np.linalg.eigh((directions.T * excess[self.used]) @ directions)
         lost = (directions @ rotation * np.sqrt(1 - 1 / (1 + added.clip(0)))).T[-DOUBTED:]

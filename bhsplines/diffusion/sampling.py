@@ -22,6 +22,7 @@ from bhsplines.samplers.blocks.schedule import sample_block
 from bhsplines.samplers.blocks.tails import LogSigma
 from bhsplines.samplers.settings import Sampling
 
+STEEPER = 0.75  # posterior sds. From 0.7 to 1.4 it doubles the weights' ESS on coarse steps, or better
 SUBSTEP_WORK = 40 * POINTS  # in multiply-adds
 
 
@@ -55,9 +56,16 @@ def sample_steps(
 
 
 def _proposal(fit: StepsFit, pilot: DriftPilot) -> Proposal:
-    layout = fit.model.layout
-    theta = layout.top @ pilot.parameters
-    slopes, sums = fit.linearised(theta, np.eye(layout.size))[1], pilot.averaged
+    """The steeper the pull, the less a coarse step shows of it, which gives the posterior a long tail.
+
+    So the slopes are taken where the pull is somewhat steeper than at the pilot, and the proposal is wider.
+    """
+    layout, problem, functions = fit.model.layout, fit.model.problem, fit.model.functions
+    inwards = np.tanh(2 * (np.median(problem.sample.start) - problem.grid.middles) / problem.spread)
+    change = STEEPER * fit.guess(pilot).drift.std(0) * inwards * (not problem.grid.periodic)
+    steeper = dataclasses.replace(functions, offset=functions.offset + np.outer([1, 0], change))
+    there, theta = dataclasses.replace(fit, model=dataclasses.replace(fit.model, functions=steeper)), layout.top @ pilot.parameters
+    slopes, sums = there.linearised(theta, np.eye(layout.size))[1], pilot.averaged
     count, square, spread = sums.count[fit.used], sums.square[fit.used], pilot.spread[1, fit.used]
     sigma = LogSigma(
         (),

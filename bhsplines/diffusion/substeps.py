@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bhsplines.diffusion.coefficient import KnownDiffusion, LearntDiffusion
-from bhsplines.diffusion.lamperti import Lamperti
-from bhsplines.diffusion.moments import substep_length
+from bhsplines.diffusion.moments import WEIGHTS, Line, substep_length
 from bhsplines.diffusion.problem import DriftProblem
 from bhsplines.regression.smooths import SmoothTerm
 from bhsplines.results.curve import Curve
@@ -81,17 +80,19 @@ def _substep_bias(
     problem: DriftProblem, drift: np.ndarray, sigma: np.ndarray, x: np.ndarray, h: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Compare one substep with two of half the length, which have a quarter of its error (Richardson)."""
-    grid = problem.grid
-    tables = Lamperti.of(np.diff(grid.edges), drift, sigma, grid.periodic)
-    y = tables.transform(grid.locate(x))
-    mean, variance = tables.transition(y, h)
-    first, first_variance = tables.transition(y, h / 2)
-    halfway = first[..., None] + np.sqrt(first_variance)[..., None] * _NODES
-    second, second_variance = tables.transition(y[..., None] + halfway, h[..., None] / 2)
-    fine = (halfway + second) @ _WEIGHTS
-    fine_variance = ((halfway + second - fine[..., None]) ** 2 + second_variance) @ _WEIGHTS
-    of_drift = grid.interpolate(sigma, x) * (fine - mean) / h
-    return 4 / 3 * of_drift, 4 / 3 * np.log(fine_variance / variance) / 2
+    line = Line.of(problem.grid)
+    functions, x = line.extended(drift, sigma), x - problem.grid.middles[0] + 0 * h
+
+    def moments(changes: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        mean = np.tensordot(weights, changes, weights.ndim)
+        return mean, np.tensordot(weights, (changes - mean) ** 2, weights.ndim)
+
+    mean, variance = moments(line.substep(*functions, x, h), WEIGHTS)
+    first = line.substep(*functions, x, h / 2)
+    fine, fine_variance = moments(
+        first + line.substep(*functions, x + first, h / 2), np.outer(WEIGHTS, WEIGHTS)
+    )
+    return 4 / 3 * (fine - mean) / h, 4 / 3 * np.log(fine_variance / variance) / 2
 
 
 def choose_substeps(problem: DriftProblem, estimate: Guess, most: int) -> int:
