@@ -99,7 +99,8 @@ class Table:
         self.row(*headings)
         self.row(*["---"] * len(headings))
 
-    def row(self, *cells: Any) -> None:
+    @staticmethod
+    def row(*cells: Any) -> None:
         print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 

@@ -1,13 +1,10 @@
-"""The bias and coverage of `drift` on coarsely sampled paths, under its defaults.
+"""The bias and coverage of `drift` on coarsely sampled paths, and of its forecasts, under its defaults.
 
-python -m benchmarks.drift_accuracy [--replicates N] [--draws N] [--series FOLDER] [--only STUDY] [--quick]
-
-FOLDER holds nino12.csv and irates_1m.csv (columns t, x) and ngrip_10yr.csv (Age_BP, d18O).
+python -m benchmarks.drift_accuracy [--replicates N] [--only STUDY] [--quick]
 """
 
 import argparse
 import warnings
-from pathlib import Path
 
 import numpy as np
 
@@ -41,7 +38,7 @@ def bias(replicates: int, steps: int, sampling: dict) -> None:
                 (fit.substeps, rate / RATE - 1, fit.diffusion(at).mean() / SIGMA - 1, fit.converged, seconds)
             )
         chosen, of_rate, of_sigma, converged, seconds = np.array(rows).T
-        times = f"{np.median(seconds):.0f}, {seconds.max():.0f}"
+        times = f"{np.median(seconds):.1f}, {seconds.max():.1f}"
         table.row(
             substeps, span(chosen), average(of_rate, "+"), average(of_sigma, "+"), count(converged), times
         )
@@ -65,7 +62,7 @@ def square_root(replicates: int, steps: int) -> tuple:
     unit = 0.6**2 * -np.expm1(-step) / 4
     for _ in range(steps):
         x.append(unit * rng.noncentral_chisquare(4 / 0.6**2, x[-1] * np.exp(-step) / unit))
-    return (lambda x: 1 - x), (lambda x: 0.6 * np.sqrt(x)), step, np.transpose(x)
+    return (lambda x: 1 - x), (lambda x: 0.6 * np.sqrt(np.abs(x))), step, np.transpose(x)
 
 
 def coverage(replicates: int, steps: int, sampling: dict) -> None:
@@ -86,20 +83,26 @@ def coverage(replicates: int, steps: int, sampling: dict) -> None:
             )
 
 
-def real_series(folder: Path, sampling: dict) -> None:
-    print("\nReal series\n")
-    table = Table("series", "steps", "substeps", "smallest ESS", "R-hat", "lag-1 autocorrelation", "seconds")
-    for name, value, time in (
-        ("nino12", "x", "t"),
-        ("irates_1m", "x", "t"),
-        ("ngrip_10yr", "d18O", "Age_BP"),
-    ):
-        file = folder / f"{name}.csv"
-        fit, seconds = timed(bh.drift, value, time, data=file, backwards=time == "Age_BP", **sampling)
-        ess, r_hat = fit.convergence.ess.min(), fit.convergence.r_hat.max()
-        memory = fit.check().table["autocorrelation"][1]
-        cells = f"{ess:,.0f}", f"{r_hat:.3f}", f"{memory:+.2f}", f"{seconds:.0f}"
-        table.row(name, f"{fit.step_count:,}", fit.substeps, *cells)
+def forecasts(replicates: int, steps: int, sampling: dict) -> None:
+    """Each fit forecasts from the end of its path, and is scored on 1,000 true continuations."""
+    print(f"\nCoverage of 95% forecast limits: {replicates} paths of {steps:,} steps\n")
+    ahead = np.array([1, 5, 25])
+    table = Table("process", *(f"{count} steps ahead" for count in ahead))
+    for process in (slow_reversion, double_well, square_root):
+        drift, diffusion, step, paths = process(replicates, steps)
+        rows = []
+        for seed, x in enumerate(paths, 1):
+            limits = bh.drift(x, step, **sampling).forecast(step * ahead)[["lower", "upper"]].to_numpy().T
+            times = step * np.arange(ahead[-1] + 1)
+            later = bh.simulate_paths(drift, diffusion, times, start=x[-1], paths=1000, seed=seed)[:, ahead]
+            rows.append(np.mean((limits[0] <= later) & (later <= limits[1]), axis=0))
+        table.row(process.__name__.replace("_", " "), *map(average, np.transpose(rows)))
+
+
+def slow_reversion(replicates: int, steps: int) -> tuple:
+    """An Ornstein-Uhlenbeck process with rate x step 0.02."""
+    paths = bh.simulate_paths(np.negative, 1.0, 0.02 * np.arange(steps + 1), paths=replicates)
+    return np.negative, np.ones_like, 0.02, paths
 
 
 def covers(draws: np.ndarray, truth: np.ndarray) -> float:
@@ -125,22 +128,19 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--replicates", type=int, default=24, help="paths for coverage; bias takes half")
-    parser.add_argument("--series", type=Path, metavar="FOLDER", help="also fit the three real series")
     parser.add_argument("--quick", action="store_true", help="two short paths of each kind, loosely sampled")
-    parser.add_argument("--draws", type=int, help="per chain on simulated paths (default: until converged)")
-    parser.add_argument("--only", choices=("bias", "coverage", "series"), help="run one of the studies")
+    parser.add_argument("--only", choices=("bias", "coverage", "forecasts"), help="run one of the studies")
     arguments = parser.parse_args()
     quick = arguments.quick
     replicates, sampling = (2, {"target_ess": 100}) if quick else (max(arguments.replicates, 2), {})
     print(machine())
-    simulated = sampling | {"draws": arguments.draws}
-    with warnings.catch_warnings(action="ignore", category=bh.ConvergenceWarning):  # the tables show it
+    with warnings.catch_warnings(action="ignore"):  # the tables show what did not converge
         if arguments.only in (None, "bias"):
-            bias(max(replicates // 2, 2), 500 if quick else 6000, simulated)
+            bias(max(replicates // 2, 2), 500 if quick else 6000, sampling)
         if arguments.only in (None, "coverage"):
-            coverage(replicates, 500 if quick else 1000, simulated)
-    if arguments.series and arguments.only in (None, "series"):
-        real_series(arguments.series, sampling)
+            coverage(replicates, 500 if quick else 1000, sampling)
+        if arguments.only in (None, "forecasts"):
+            forecasts(replicates, 500 if quick else 1000, sampling)
 
 
 if __name__ == "__main__":

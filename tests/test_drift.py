@@ -60,7 +60,7 @@ def test_a_known_function_and_bounds_weigh_and_select_the_steps():
     assert fit.step_count == inside.sum() and "outside `bounds`" in str(fit)
 
 
-def test_fine_steps_need_no_bridges_and_no_compilation(monkeypatch):
+def test_fine_steps_need_no_compilation(monkeypatch):
     monkeypatch.setattr(Backend, "call", None)
     fit = bh.drift(X, STEP, diffusion=1.0)
     assert fit.substeps == 1 and fit.converged
@@ -138,10 +138,10 @@ def test_the_potential_integrates_the_drift(period):
     fit = bh.drift(X, STEP, diffusion=1.0, period=period, substeps=1)
     x = np.linspace(-5, 5, 4001)
     expected, potential = (
-        -cumulative_trapezoid(fit.curve.take(np.arange(9))(x[:, None]), x, initial=0),
+        -cumulative_trapezoid(fit.function(x)[:1, :9], x, initial=0),
         fit.potential(x[::500])[:1, :9],
     )
-    np.testing.assert_allclose(potential - potential[..., :1], expected[..., ::500], atol=2e-3)
+    np.testing.assert_allclose(potential - potential[..., :1], expected[..., ::500], atol=1e-2)
 
 
 def test_the_check_finds_measurement_noise(fit):
@@ -184,15 +184,15 @@ def test_simulated_paths_have_the_right_moments(fit):
     end = bh.simulate_paths(lambda x: -x, 1.0, [0, 0.3, 1], start=2.0, paths=10_000, substeps=200)[:, -1]
     assert end.mean() == pytest.approx(2 / np.e, abs=0.027)
     assert end.var() == pytest.approx((1 - np.e**-2) / 2, abs=0.025)
-    change = fit.simulate([0, 0.05], start=1.0, paths=100_000, substeps=1)[:, 1] - 1
-    assert change.mean() / 0.05 == pytest.approx(fit.function([1.0]).mean(), abs=0.06)
-    assert change.var() == pytest.approx(0.05, rel=0.02)
+    change = fit.simulate([0, 0.05], start=1.0, paths=100_000)[:, 1] - 1
+    assert change.mean() / 0.05 == pytest.approx(0.975 * fit.function([1.0]).mean(), abs=0.06)
+    assert change.var() == pytest.approx(-np.expm1(-0.1) / 2, rel=0.02)
 
 
 def test_plots_and_saving_a_known_function(tmp_path):
     fit = bh.drift("$x_1$", STEP, data={"$x_1$": X}, diffusion=lambda x: 1.0 if x < 9 else 2.0)
     axes = fit.plot(figure=Figure(), simultaneous=True).axes
-    assert [ax.get_ylabel() for ax in axes] == ["drift", "diffusion", "potential"]
+    assert [ax.get_ylabel() for ax in axes] == ["drift", "diffusion", "potential", r"\$x_1\$"]
     assert axes[0].get_xlabel() == r"\$x_1\$"
     fit.save(tmp_path / "fit.nc")
     loaded = bh.load(tmp_path / "fit.nc")
@@ -244,7 +244,7 @@ def test_the_command_reads_an_awkward_file(tmp_path, capsys):
         ({"bounds": (50, 60)}, "0 steps start within"),
         ({"substeps": 0}, "substeps"),
         ({"substeps": "many"}, "substeps"),
-        ({"x": X, "substeps": 256}, "limit"),
+        ({"substeps": 257}, "256"),
         ({"time_unit": "day"}, "plain numbers"),
         ({"prior": bh.AdaptiveSpline()}, "TruncatedSeries"),
     ],

@@ -26,6 +26,9 @@ COMMANDS = [
     "effects",
     "centiles",
     "drift",
+    "forecast",
+    "stationary",
+    "first_passage",
     "run",
     "prior",
     "distance",
@@ -45,7 +48,7 @@ def build_parser() -> argparse.ArgumentParser:
         module = importlib.import_module(f"{__name__}.{name}")
         summary, _, details = (module.__doc__ or "").partition("\n")
         command = commands.add_parser(
-            name,
+            name.replace("_", "-"),
             help=summary,
             description=summary,
             epilog=details,

@@ -110,6 +110,12 @@ def reading(arguments: argparse.Namespace) -> Any:
     return ReadOptions(**given(arguments, *_READING))
 
 
+def add_prob(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--prob", type=float, default=0.95, help="probability of the intervals (default: 0.95)"
+    )
+
+
 def add_units(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--units",

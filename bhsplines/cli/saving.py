@@ -73,11 +73,21 @@ class Results:
 
 
 def load_regression(path: str) -> RegressionFit:
-    """The regression fit in a file, or in the folder that `regress --out` wrote."""
+    return _load(path, RegressionFit, "a regression")
+
+
+def load_drift(path: str) -> Any:
+    from bhsplines.diffusion.fit import DriftFit
+
+    return _load(path, DriftFit, "a drift")
+
+
+def _load(path: str, kind: type, name: str) -> Any:
+    """The fit in a file, or in the folder that `--out` wrote."""
     file = as_path(path)
     fit = load(file / "fit.nc" if file.is_dir() else file)
-    if not isinstance(fit, RegressionFit):
-        raise InputError(f"{path} holds a {type(fit).__name__}, and this command needs a regression.")
+    if not isinstance(fit, kind):
+        raise InputError(f"{path} holds a {type(fit).__name__}, and this command needs {name}.")
     return fit
 
 

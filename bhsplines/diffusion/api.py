@@ -30,6 +30,10 @@ from bhsplines.series.conjugate import ConjugateSeries
 MAX_SUBSTEPS = 256
 AUTO_SUBSTEPS = 64
 REFIT_BIAS = 2 * TOLERANCE  # "auto" starts again if the fit itself shows this much bias
+TOO_COARSE = (
+    "Steps in which the process mostly forgets its state cannot tell its speed, nor its drift from its "
+    "diffusion. Take finer steps or the logarithms of a skewed series, give `diffusion`, or set more `draws`."
+)
 
 
 @one_blas_thread()
@@ -201,7 +205,7 @@ class DriftRun:
             )
         for caution in cautions:
             warn(caution, DataWarning)
-        warn_unless_converged(result.convergence, self.settings)
+        warn_unless_converged(result.convergence, self.settings, TOO_COARSE)
         return DriftFit(
             convergence=result.convergence,
             notes=(*notes, *cautions, *result.notes),

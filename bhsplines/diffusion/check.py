@@ -152,8 +152,8 @@ class DriftCheck:
 
     def _size(self) -> str:
         return (
-            f"The steps are {np.sqrt(np.mean(self.residuals**2)):.3g} times as large as the diffusion says, so "
-            "the bands are wrong. A given `diffusion` is sigma, not its square, in the units of x and t; "
+            f"The steps are {np.sqrt(np.mean(self.residuals**2)):.3g} times as large as the diffusion says, "
+            "so the bands are wrong. A given `diffusion` is sigma, not its square, in the units of x and t; "
             "coarse steps need `substeps`."
         ) * (not self.has_unit_sd)
 
@@ -167,7 +167,8 @@ class DriftCheck:
             listed = ", ".join(
                 f"{time} ({change:+.3g})" for time, change in zip(times, largest["change"], strict=True)
             )
-            found += f" Jumps: {count:,}, of up to {largest['size'].abs().max():.0f} usual sds; the largest at time {listed}."
+            size = largest["size"].abs().max()
+            found += f" Jumps: {count:,}, of up to {size:.0f} usual sds; the largest at time {listed}."
         bands = (
             "The bands do not allow" if self.widening is None else "Sigma includes them, and the bands allow"
         )
@@ -176,13 +177,10 @@ class DriftCheck:
     def _allowance(self) -> str:
         if self.widening is None or max(self.widening) == 1:
             return ""
-        clusters = " Large steps come in clusters." * (self.widening[1] > 1)
+        of_drift, of_sigma = self.widening
         return (
-            "For memory, the bands of the drift and of sigma are up to {:.2f} and {:.2f} times as wide.".format(
-                *self.widening
-            )
-            + clusters
-        )
+            f"For memory, the drift's bands are {of_drift:.2f} times as wide, and sigma's {of_sigma:.2f}."
+        ) + " Large steps come in clusters." * (of_sigma > 1)
 
     def _memory(self) -> str:
         if self.table.empty:

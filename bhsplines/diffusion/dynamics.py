@@ -1,4 +1,4 @@
-"""Draws of a diffusion on the whole line: the fitted functions within a range, and a pull inwards beyond it."""
+"""A diffusion on the whole line: the fitted functions within a range, and a pull inwards beyond it."""
 
 from dataclasses import dataclass
 

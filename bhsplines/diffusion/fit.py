@@ -29,11 +29,19 @@ KEPT_STEPS = 100_000  # the first steps, which a fit keeps for its checks and pl
 POTENTIAL_CELLS = 512
 TRACE_STEPS = 20_000  # evenly through the series, for its plot
 FAN_POINTS = 60
+OFTEN_OUTSIDE = 0.025  # of simulated values: as many as lie beyond a 95% limit
 MOST_POINTS = 10_000  # of a forecast or a stationary density
 NO_REVERSION = (
     "The series does not show mean reversion: a random walk could have made it. So what the fit says of the "
     "long run rests on the prior, and on the pull inwards beyond the range visited."
 )
+
+
+def median_and_limits(draws: np.ndarray, prob: float) -> pd.DataFrame:
+    """Of draws (chain, draw, point), with a row for each point. A draw may be infinite."""
+    checks.number("prob", prob, 0, 1)
+    values = np.quantile(draws, [0.5, (1 - prob) / 2, (1 + prob) / 2], axis=(0, 1), method="nearest")
+    return pd.DataFrame(values.T, columns=["median", "lower", "upper"])
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -100,7 +108,6 @@ class DriftFit(SeriesFit):
 
         By default `x` is an even grid over the states that the drift was estimated from.
         """
-        checks.number("prob", prob, 0, 1)
         x = self.even_states() if x is None else finite_numbers(x, "x")
         columns: dict[str, np.ndarray] = {}
         for name, function in (
@@ -108,7 +115,7 @@ class DriftFit(SeriesFit):
             ("diffusion", self.diffusion),
             ("potential", self.potential),
         ):
-            values = np.quantile(function(x), [0.5, (1 - prob) / 2, (1 + prob) / 2], axis=(0, 1))
+            values = median_and_limits(function(x), prob).to_numpy().T
             columns |= dict(zip((name, f"{name}_lower", f"{name}_upper"), values, strict=True))
         return pd.DataFrame(columns, pd.Index(x, name="x"))
 
@@ -130,9 +137,15 @@ class DriftFit(SeriesFit):
         duration, first = simulation.check_simulation(
             t, start, paths, 1 if substeps is None else substeps, seed
         )
-        return forecast.simulate(
+        values, outside = forecast.simulate(
             self._dynamics, self._summary_points(), duration, self._allowed(first), substeps, seed
-        ).values
+        )
+        if outside[-1] and np.mean(values != values.clip(*self._dynamics.ends)) > OFTEN_OUTSIDE:
+            warn(
+                f"{outside[-1]:.0%} of the paths leave the fitted range, beyond which the drift is assumed.",
+                DataWarning,
+            )
+        return values
 
     def forecast(
         self, t: Any, start: float | None = None, prob: float = 0.95, *, seed: int = 0
@@ -172,7 +185,7 @@ class DriftFit(SeriesFit):
         ends = self._dynamics.ends
         if not (self.grid.periodic or ends[0] <= level <= ends[1]):
             warn(
-                f"The level {level:g} is beyond the fitted range, so the time rests on the pull assumed there.",
+                f"The level {level:g} is beyond the fitted range, where the drift is only assumed.",
                 DataWarning,
             )
         return long_run.first_passage(self._ergodic(), start, level)
@@ -264,7 +277,7 @@ class DriftFit(SeriesFit):
             warn(NO_REVERSION, DataWarning)
         if not self.grid.periodic and self.grid.edges[0] >= 0 > table[min(probs)].min():
             warn(
-                "The series is never negative, but its forecast can be. To prevent that, fit it with positive=True.",
+                "The series is never negative, but its forecast is. To prevent that, fit with positive=True.",
                 DataWarning,
             )
         return table

@@ -13,9 +13,7 @@ MOST_DRAWS = 1000
 PATHS = 8000  # of a forecast, whose 2.5% point then has a Monte Carlo error of 0.03 sd
 RESOLUTION = 0.02  # the longest substep, in units of the time in which the process forgets its state
 LEAST_SUBSTEPS = 8
-MOST_WORK = (
-    2_000_000_000  # paths x substeps that the fit chooses itself; a path costs as much as 1,000 at least
-)
+MOST_WORK = 2_000_000_000  # paths x the substeps that the fit chooses: about a minute
 
 
 class Simulated(NamedTuple):

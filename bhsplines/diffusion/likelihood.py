@@ -27,7 +27,7 @@ class StepSums(NamedTuple):
     doubted: Array  # (direction, length x cell)
 
     def doubts(self, change: Array) -> Array:
-        """Along those directions, what is left of the residuals once the mean has changed: (..., direction)."""
+        """Along those directions, the residuals that a change in the mean leaves: (..., direction)."""
         return (change * self.weight[None] - self.score[None]) @ self.doubted.T
 
 

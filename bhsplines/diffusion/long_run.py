@@ -94,7 +94,7 @@ def first_passage(dynamics: Dynamics, start: float, level: float) -> np.ndarray:
 
 
 def _line(dynamics: Dynamics) -> np.ndarray:
-    """Points over all that a path can reach. The tails are finest at the ends, where a strong pull confines it."""
+    """Points over all that a path can reach, finest near the ends, to which a strong pull confines it."""
     (lower, upper), out = dynamics.ends, dynamics.width * TAIL * np.linspace(0, 1, CELLS // 4) ** 3
     inside = np.linspace(lower, upper, CELLS + 1)
     if dynamics.periodic:

@@ -16,7 +16,9 @@ from bhsplines.samplers.whitened import Draw
 from bhsplines.series import posterior as series
 
 LARGEST_DEFAULT_CAPS = (128, 64)  # of the drift and of sigma, so that each piece spans several cells
-RAMP_SD = 3.0  # of the change over one sd of x beyond `bounds`, in drift sizes or in log sigma
+# Of the change over one sd of x beyond `bounds`: in drift sizes, twice an Ornstein-Uhlenbeck process's; and
+# in log sigma, about that of a lognormal process with a coefficient of variation of a half.
+RAMP_SDS = 1.0, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +39,8 @@ class DriftModel:
         ramps = np.maximum([to_unit.lower - x, x - to_unit.upper], 0) / problem.spread
         ramps, zero = [ramp for ramp in ramps if ramp.any()], 0 * x
         columns = [] if problem.known else [(zero, zero + 1, INTERCEPT_SD)]
-        columns += [(problem.drift_size * ramp, zero, RAMP_SD) for ramp in ramps]
-        columns += [(zero, ramp, RAMP_SD) for ramp in ramps if len(smooths) > 1]
+        columns += [(problem.drift_size * ramp, zero, RAMP_SDS[0]) for ramp in ramps]
+        columns += [(zero, ramp, RAMP_SDS[1]) for ramp in ramps if len(smooths) > 1]
         layout = Layout(len(columns), tuple(Space(smooth.term) for smooth in smooths))
         design = np.zeros((2, len(x), layout.size))
         for i, column in enumerate(columns):

@@ -70,7 +70,7 @@ class Line:
     def substep(self, drift: Array, sigma: Array, x: Array, h: Array) -> Array:
         """The changes (node, *x.shape) over a time `h` from `x`, at the nodes of a quadrature.
 
-        They have the mean and the variance under the straight line through the drift at x +- sigma sqrt(h / 2),
+        They have the mean and variance under the straight line through the drift at x +- sigma sqrt(h / 2),
         and the skew of Milstein's term. That is exact for an Ornstein-Uhlenbeck process, of second order in h
         for others, stable however steep the pull, and needs no derivatives.
         """
@@ -152,7 +152,7 @@ def substep_length(duration: np.ndarray, substeps: int) -> float:
 
 
 def _lengths(duration: np.ndarray, substeps: int) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
-    """The substep and the counts of it that are needed; each step's two nearest of those, and their shares."""
+    """The substep and the counts of it that are needed; each step's two nearest, and their shares."""
     substep = substep_length(duration, substeps)
     position = (duration / substep).round(3)  # so that steps which differ by rounding share one length
     ladder = np.append(LADDER[position.max() > LADDER], round(position.max()))

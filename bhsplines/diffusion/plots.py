@@ -39,7 +39,7 @@ def overview(
 
 
 def fan(trace: Steps, name: str, times: np.ndarray, table: pd.DataFrame, ends: Any, **where: Any) -> Figure:
-    """`table` has the quantiles at `times` in its first five columns, and `ends` are those of the fitted range."""
+    """`table` starts with five quantiles at `times`, and `ends` are those of the fitted range."""
     figure, (ax,) = style.panels(1, size=(7.2, 3.9), **where)
     _series(ax, trace, name)
     for lower, upper, alpha in ((0, 4, 0.18), (1, 3, 0.3)):
@@ -69,6 +69,7 @@ def _series(ax: Axes, trace: Steps, name: str) -> None:
         np.insert(trace.start + trace.increment, breaks, np.nan),
     )
     ax.plot(times, values, color=style.GREY, linewidth=0.6)
+    ax.xaxis.set_inverted(np.mean(trace.end[1:] < trace.end[:-1]) > 0.5)  # ages run from left to right
     if times.dtype.kind == "M":
         style.date_axis(ax.xaxis)
     style.label(ax, "time", name)

@@ -28,10 +28,7 @@ class DriftDraws(NamedTuple):
     sigma: KnownDiffusion | LearntDiffusion
     convergence: Convergence
     notes: list[str]
-    memory: tuple[float, float] = (
-        1.0,
-        1.0,
-    )  # the residuals' memory raised the variances of b and sigma so much
+    memory: tuple[float, float] = 1.0, 1.0  # the factors on the variances of b and sigma for it
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from bhsplines.samplers.blocks.tails import LogSigma
 from bhsplines.samplers.settings import Sampling
 
 STEEPER = 0.75  # posterior sds. From 0.7 to 1.4 it doubles the weights' ESS on coarse steps, or better
+PROPOSALS_PER_ESS = 250  # at which sampling stops: about half a minute, and 30 times what is usually needed
 SUBSTEP_WORK = 40 * POINTS  # in multiply-adds
 
 
@@ -47,6 +48,7 @@ def sample_steps(
         seeds[0],
         backend,
         attempts=[],
+        most_proposals=PROPOSALS_PER_ESS * settings.target_ess,
     )
     drift, sigma = model.drift_and_sigma(sampled.draws)
     if isinstance(sigma, LearntDiffusion):
@@ -64,7 +66,10 @@ def _proposal(fit: StepsFit, pilot: DriftPilot) -> Proposal:
     inwards = np.tanh(2 * (np.median(problem.sample.start) - problem.grid.middles) / problem.spread)
     change = STEEPER * fit.guess(pilot).drift.std(0) * inwards * (not problem.grid.periodic)
     steeper = dataclasses.replace(functions, offset=functions.offset + np.outer([1, 0], change))
-    there, theta = dataclasses.replace(fit, model=dataclasses.replace(fit.model, functions=steeper)), layout.top @ pilot.parameters
+    there, theta = (
+        dataclasses.replace(fit, model=dataclasses.replace(fit.model, functions=steeper)),
+        layout.top @ pilot.parameters,
+    )
     slopes, sums = there.linearised(theta, np.eye(layout.size))[1], pilot.averaged
     count, square, spread = sums.count[fit.used], sums.square[fit.used], pilot.spread[1, fit.used]
     sigma = LogSigma(
@@ -94,7 +99,7 @@ def _likelihood(fit: StepsFit, pilot: DriftPilot, centre: np.ndarray) -> BlockLi
 def _with_doubt_about_the_level(
     sigma: LearntDiffusion, pilot: DriftPilot, seed: np.random.SeedSequence
 ) -> LearntDiffusion:
-    """As in a regression: bounded squares decide sigma's shape, and its level is a true sd, which is less sure."""
+    """As in a regression, bounded squares decide sigma's shape. Its level is a true sd, and less sure."""
     law = learn_law(pilot.z, pilot.squares.rows)[0]
     sd = np.sqrt(pilot.memory[1] * pilot.squares.level_variance(square_variance(law, len(pilot.z))))
     shift = sd * np.random.default_rng(seed).standard_normal(sigma.intercept.shape)

@@ -61,14 +61,15 @@ class Sampled:
         self._diagnose()
 
     def until_converged(
-        self, parameters: int, is_poor: IsPoor | None = None, first: int | None = None
+        self, parameters: int, is_poor: IsPoor | None = None, first: int | None = None, most: float = math.inf
     ) -> "Sampled":
-        """Go on until every monitored quantity has converged, or the draws run out.
+        """Go on until every monitored quantity has converged, or the draws run out or reach `most`.
 
         If they have not converged and the run `is_poor`, this attempt joins the earlier ones and
         `MixesPoorly` is raised.
         """
         least, limit = self.settings.draw_range(parameters)
+        limit = int(min(limit, most))
 
         def gives_up(found: Convergence) -> bool:
             ess = self.settings.target_ess / found.shortfall
@@ -188,12 +189,10 @@ def sample_whitened(
         return finish(tuned(target, CAREFUL, LONG_WARM_UP, seeds[2]), 0.0, TUNED)
 
 
-def warn_unless_converged(convergence: Convergence, settings: Sampling) -> None:
+def warn_unless_converged(
+    convergence: Convergence, settings: Sampling, advice: str = "Simplify the model, or set more `draws`."
+) -> None:
     """Issue a `ConvergenceWarning` that says what to try."""
     if not convergence.converged:
-        advice = (
-            "Raise `draws`, or leave it out."
-            if settings.draws
-            else "Simplify the model, or set more `draws`."
-        )
+        advice = "Raise `draws`, or leave it out." if settings.draws else advice
         warn(f"{convergence} {advice}", ConvergenceWarning)

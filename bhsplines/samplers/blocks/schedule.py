@@ -43,6 +43,7 @@ def sample_block(
     first: int | None = None,
     attempts: list[Attempt],
     poor: Poor = NEVER_POOR,
+    most_proposals: float = math.inf,
 ) -> Sampled:
     """Sample a block, and add what was tried to `attempts`.
 
@@ -75,8 +76,9 @@ def sample_block(
         run = functools.partial(advance, chains, bar=bar, stage="sampling")
         attempt = Attempt(kernel, np.nan, proposals_per_draw=chains.tries)
         sampled = Sampled(run, monitor, settings, attempt, attempts, backend)
+        gives_up = is_poor if poor.moving and not settings.draws else None
         return sampled.until_converged(
-            proposal.size, is_poor if poor.moving and not settings.draws else None, first
+            proposal.size, gives_up, first, most_proposals / (settings.chains * chains.tries)
         )
 
 
