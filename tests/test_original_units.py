@@ -82,6 +82,37 @@ def test_heavy_tails_leave_the_mean_finite(errors):
     assert fit.simulate(size=1000, units="original").mean() == pytest.approx(predicted, rel=0.05)
 
 
+def test_each_row_is_smeared_with_its_own_shape():
+    rng, sign = np.random.default_rng(0), np.array([-1, 1])
+    g = rng.integers(2, size=2000)
+    data = pd.DataFrame({"g": g, "y": np.exp(0.6 * sign[g] * (rng.exponential(size=2000) - 1))})
+    fit = bh.regress("log(y) ~ 1", data, sigma="1", shape="g")  # so that g acts through the shape alone
+    found, exact = fit.predict({"g": [0, 1]}, units="original"), np.exp(-0.6 * sign) / (1 - 0.6 * sign)
+    np.testing.assert_allclose(found["mean"], exact, rtol=0.08)
+    assert found["sigma"][0] == pytest.approx(data.y[g == 0].std(), rel=0.1)
+    for on, values in (("mean", found["mean"]), ("sigma", np.log(found["sigma"]))):
+        effect = fit.effects(on=on, units="original").loc["g"]
+        assert effect["mean"] == pytest.approx(values[1] - values[0], rel=0.05) and effect["lower"] > 0
+
+
+def test_a_new_groups_sd_holds_its_unknown_effect():
+    rng = np.random.default_rng(0)
+    log_y = 0.6 * rng.normal(size=200).repeat(4) + 0.3 * rng.normal(size=800)
+    fit = bh.regress("log(y) ~ (1 | g)", {"g": np.arange(800) // 4, "y": np.exp(log_y)})
+    known, new = (row for _, row in fit.predict({"g": [0, 999]}, units="original").iterrows())
+    exact = np.exp(log_y.mean() + log_y.var() / 2) * np.sqrt(np.expm1(log_y.var()))
+    assert new["sigma"] == pytest.approx(exact, rel=0.05)
+    assert 0.7 * exact < new["sigma_lower"] < exact < new["sigma_upper"] < 1.4 * exact
+    assert known["sigma"] == pytest.approx(fit.predict({"g": [0]}, units="original")["sigma"].item())
+
+
+def test_a_weighted_fit_says_why_it_needs_the_weights(data):
+    fit = bh.regress("log(y) ~ x", data.assign(w=1 + data.x), sigma="1", weights="w")
+    for method in (fit.predict, fit.quantiles, fit.log_predictive):
+        with pytest.raises(bh.InputError, match="no column 'w' of weights"):
+            method(NEW, units="original")
+
+
 def test_a_scaled_and_mirrored_response_keeps_its_order(data):
     fit = bh.regress("I(3 - y / 1000) ~ x", data)
     model, found = fit.predict(NEW), fit.predict(NEW, units="original")

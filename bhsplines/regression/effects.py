@@ -14,7 +14,7 @@ from bhsplines.inputs.categories import label_of
 from bhsplines.inputs.names import listing, suggestion
 from bhsplines.inputs.subset import NotIdentified
 from bhsplines.inputs.table import load
-from bhsplines.regression.averages import Averages, Sums
+from bhsplines.regression.averages import Averages
 from bhsplines.regression.draws import Estimate
 from bhsplines.regression.grids import Covariates, from_numbers, to_numbers
 
@@ -34,7 +34,7 @@ class _Rows(NamedTuple):
     def share(self) -> np.ndarray:
         return 1 / np.bincount(self.group)[self.group]
 
-    def sums(self, averages: Averages, name: str, values: Any, weight: Any = 1.0) -> Sums:
+    def sums(self, averages: Averages, name: str, values: Any, weight: Any = 1.0) -> np.ndarray:
         """Each group's average, with these values in one column."""
         return averages.sums(
             self.frame.assign(**{name: values}), self.share * weight, self.group, self.groups
@@ -134,9 +134,7 @@ def _slope(name: str, fitted: np.ndarray, averages: Averages, rows: _Rows) -> np
     def over(step: np.ndarray) -> np.ndarray:
         low, high = (from_numbers(values.clip(*ends), column.dtype) for values in (x - step, x + step))
         per_unit = 1 / (to_numbers(high) - to_numbers(low))
-        return averages.draws(
-            rows.sums(averages, name, high, per_unit).less(rows.sums(averages, name, low, per_unit))
-        )
+        return rows.sums(averages, name, high, per_unit) - rows.sums(averages, name, low, per_unit)
 
     draws, wider = over(step), over(2 * step)
     size = np.abs(draws).mean(1)
