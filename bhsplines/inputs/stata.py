@@ -1,13 +1,16 @@
 """Stata's files, whose numbers may carry value labels."""
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import pandas as pd
 
 from bhsplines.errors import DataWarning, warn
 from bhsplines.inputs.categories import label_of
-from bhsplines.inputs.names import listing, locate
+from bhsplines.inputs.names import locate
+
+ENDS = 4  # labels shown from each end of the codes, where those of no answer stand
 
 
 def read_stata(
@@ -23,27 +26,43 @@ def read_stata(
     One that must be `numeric` is its codes.
     """
     with pd.read_stata(path, iterator=True, convert_categoricals=False) as reader:
-        header, has_labels = list(reader.variable_labels()), bool(reader.value_labels())
+        header, sets = list(reader.variable_labels()), reader.value_labels()
+        # pandas has no public way from a column to its labels but a conversion, which refuses repeated ones.
+        labels_of = {name: sets.get(key, {}) for name, key in zip(header, reader._lbllist, strict=True)}
     stored = {name: header[i] for name, i in locate(columns, header, path.name).items()}
-    used = list(dict.fromkeys(stored.values())) or header[:1]
-    codes = pd.read_stata(path, columns=used, convert_categoricals=False)
-    labelled = pd.read_stata(path, columns=used, order_categoricals=False) if has_labels else codes
+    codes = pd.read_stata(
+        path, columns=list(dict.fromkeys(stored.values())) or header[:1], convert_categoricals=False
+    )
     found = {}
     for name, own in stored.items():
-        code, label = codes[own], labelled[own]
-        absent = code.map(label_of).isin(missing) | label.isin(missing) if missing else code.isna()
-        found[name] = code.mask(absent)
-        if not isinstance(label.dtype, pd.CategoricalDtype):
+        code, labels = codes[own], labels_of[own]
+        if missing:
+            absent = [
+                one
+                for one in code.dropna().unique()
+                if label_of(one) in missing or labels.get(one) in missing
+            ]
+            code = code.mask(code.isin(absent)) if absent else code
+        found[name] = code
+        if not labels:
             continue
-        label = label.mask(absent).cat.remove_unused_categories()
-        words = [one for one in label.cat.categories if isinstance(one, str)]
-        is_whole = len(words) == len(label.cat.categories)
+        present = code.dropna().drop_duplicates().sort_values().tolist()
+        words = [f"{label_of(one)} = {labels[one]!r}" for one in present if one in labels]
+        is_whole = len(words) == len(present)
         if name in text or (is_whole and name not in numeric):
-            found[name] = label.cat.rename_categories(label_of)
-        elif words and not is_whole:
+            found[name] = pd.Series(pd.Categorical(code, present).rename_categories(_names(present, labels)))
+        elif words and not (is_whole and set(present) <= {0, 1}):  # an indicator has no code to spare
+            words[ENDS:-ENDS] = ["..."] * (len(words) > 2 * ENDS)
             warn(
-                f"Some values of {name!r} in {path.name} have labels ({listing(words)}), and count as "
-                "numbers. If they stand for no answer, list them in the read option na_values.",
+                f"{name!r} in {path.name} is read as numbers, with its labelled values ({', '.join(words)}). "
+                "If some stand for no answer, list them in the read option na_values.",
                 DataWarning,
             )
     return found, header, len(codes)
+
+
+def _names(codes: list, labels: Mapping[int, str]) -> list[str]:
+    """Each code's category. Codes that share a label stay apart, as in Stata: "other (8)" and "other (9)"."""
+    names = {code: label_of(labels.get(code, code)) for code in (*codes, *labels)}
+    counts = Counter(names.values())
+    return [names[code] + f" ({label_of(code)})" * (counts[names[code]] > 1) for code in codes]
