@@ -1,5 +1,7 @@
 """The dot, offsets, comparisons with text, sigma by category, empty cells, and more kinds of file."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -34,6 +36,23 @@ def test_a_dot_is_the_columns_with_no_other_job(data, tmp_path):
     )
     bh.run_config(tmp_path / "run.toml", tmp_path / "out")
     assert len(pd.read_csv(tmp_path / "out/summary.csv")) == 3 * 4
+
+
+def test_a_dot_keeps_a_column_that_differs_from_the_response_in_case(data):
+    assert Design.learn("y ~ .", data[["x", "y"]].assign(Y=data.w))[0].formula == "y ~ x + Y"
+    assert Design.learn("Y ~ .", data[["x", "y"]])[0].formula == "Y ~ x"
+
+
+def test_a_column_with_another_job_may_be_removed_and_a_saved_formula_is_not_judged(data):
+    design = Design.learn("y ~ . - w - g - `h k`", data, weights="w")[0]
+    assert design.mean.names == ("Intercept", "x")
+    assert Design.from_dict(design.to_dict() | {"formula": "y ~ x - X"}).mean.names == design.mean.names
+    assert bh.regress_many("y ~ . - g", data, by="g", sigma="1")["a"].design.mean.columns == ("x", "h k", "w")
+
+
+def test_an_identifier_under_a_dot_is_named(data):
+    with pytest.raises(bh.InputError, match="'id' has 300 categories"):
+        Design.learn("y ~ .", data.assign(id=[f"p{i}" for i in data.index]))
 
 
 @pytest.mark.parametrize(
@@ -77,6 +96,15 @@ def test_columns_are_compared_with_text(data, tmp_path):
         ("y ~ x:offset(w)", None, "stands by itself"),
         ("y ~ x", "offset(w)", "weights="),
         ("y ~ x", "0 + x", "needs a category"),
+        ("y ~ . - rowname", None, "removes 'rowname'"),
+        ("y ~ . - W", None, "Did you mean 'w'"),
+        ("y ~ . - C(g)", None, r"removes 'C\(g\)'"),
+        ("y ~ x * w - W", None, "Did you mean 'w'"),
+        ("y ~ x", "x * g - x:G", "Did you mean 'x:g'"),
+        ("y ~ I(g == True)", None, "in quotes: 'True'"),
+        ("y ~ I((x > 0) | (w > 2))", None, "for either"),
+        ("y ~ I(x > 0 and w > 2)", None, "for both"),
+        ("y ~ I(g in ['a', 'b'])", None, "for any of some categories"),
         (". ~ x", None, "not for the response"),
         ("y ~ x + I(2 * x) + C(g):`h k`", "1", "collinear"),
     ],
@@ -103,7 +131,7 @@ def test_an_empty_cell_is_left_out_and_named(data, cell, tmp_path):
     np.testing.assert_allclose(
         fit.predict()["mean"], rows.groupby(["g", "h k"]).y.transform("mean"), atol=0.3
     )
-    with pytest.raises(bh.InputError, match="cannot predict"):
+    with pytest.raises(bh.InputError, match=f"has g = {cell[0]} and h k = {cell[1]}. The fit cannot predict"):
         fit.predict(data)
 
 
@@ -132,3 +160,20 @@ def test_statas_labels_and_missing_codes(tmp_path):
     np.testing.assert_array_equal(found[["age", "union"]].T, [[30, 99, 41, np.nan], [0, 1, 1, 0]])
     told = read_table(file, ["age"], options=bh.ReadOptions(na_values=["refused"]))
     np.testing.assert_array_equal(told["age"], [30, np.nan, 41, np.nan])
+
+
+def test_labelled_codes_read_as_numbers_are_named_and_repeated_labels_stay_apart(tmp_path):
+    table = pd.DataFrame({"score": [*range(11), 99], "job": [1, 8, 9] * 4, "union": [0, 1] * 6})
+    labels = {
+        "score": {i: f"{i} points" for i in range(11)} | {99: "refused"},
+        "job": {1: "clerk", 8: "other", 9: "other"},
+        "union": {0: "no", 1: "yes"},
+    }
+    table.to_stata(file := tmp_path / "data.dta", write_index=False, value_labels=labels)
+    with pytest.warns(bh.DataWarning, match="99 = 'refused'"):
+        read_table(file, ["score"], numeric=["score"])
+    with warnings.catch_warnings(action="error"):
+        found = read_table(file, ["job", "union"], numeric=["union"])
+    assert found["job"][:3].tolist() == ["clerk", "other (8)", "other (9)"]
+    told = read_table(file, ["job"], options=bh.ReadOptions(na_values=["other"]))
+    assert told["job"].dropna().tolist() == ["clerk"] * 4

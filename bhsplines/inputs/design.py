@@ -74,7 +74,7 @@ def check_data(design: "Design", arrays: Arrays) -> None:
         len(arrays.y),
         arrays.dropped,
         max(size + 1, FEWEST_ROWS),
-        f" for {size} coefficients and smooth terms",
+        f" for {size} coefficients and smooth terms{_most_categories(design, size)}",
     )
     if arrays.y.min() == arrays.y.max():
         raise InputError(f"The response {design.response!r} is constant: it is {arrays.y[0]:g} in every row.")
@@ -88,6 +88,17 @@ def check_data(design: "Design", arrays: Arrays) -> None:
                     raise InputError(
                         f"{smooth.label} cannot be fitted: {name!r} is constant ({values[0]:g}) in its rows."
                     )
+
+
+def _most_categories(design: "Design", size: int) -> str:
+    """Names a variable with categories for most of `size` coefficients, such as an identifier under `.`."""
+    counts = [(len(levels), text) for side in design.sides.values() for text, levels in side.levels.items()]
+    count, text = max(counts, default=(0, ""))
+    if 2 * (count - 1) <= size:
+        return ""
+    return (
+        f". {text!r} has {count:,} categories: if it only names the rows, leave it out, as in y ~ . - {text}"
+    )
 
 
 def _check_rows(count: int, dropped: int, needed: int, why: str = "") -> None:
@@ -205,6 +216,7 @@ class Design:
         response, written = parse_sides(formula, sigma, shape)
         mean_terms, sides = written["mean"], list(written.values())
         for terms in sides:
+            terms.check_removals()
             if set(response.columns) <= set(terms.columns + terms.group_columns):
                 raise InputError(
                     f"The response {response.label!r} cannot also be a covariate in {terms.text!r}."

@@ -17,14 +17,20 @@ def spelt_out(formula: str, data: Any, read: ReadOptions | None, taken: Collecti
         return formula
     response, terms = parse_formula(checkable)
     used = [*response.columns, *terms.group_columns, *(n for one in terms.offsets for n in one.columns)]
-    others = {fold(name) for name in (*used, *taken) if name is not None}
     header = [name.strip() for name in header_of(data, response.columns[:1], read)]
-    if not (names := [name for name in header if name and fold(name) not in others]):
+    # As when columns are read, case is ignored only for a name that the header does not hold as it is.
+    exact = {name for name in (*used, *taken) if name in header}
+    folded = {fold(name) for name in (*used, *taken) if name is not None and name not in exact}
+    if not (names := [name for name in header if name and name not in exact and fold(name) not in folded]):
         raise InputError(f"The `.` of {formula!r} stands for no column: the table has no others.")
     if odd := [name for name in names if "`" in name]:
         raise InputError(f"A formula cannot name the column {odd[0]!r}, which holds a back-quote. Rename it.")
     total = " + ".join(map(quote, names))
-    return _replaced(formula, total if formula.partition("~")[2].strip() == "." else f"({total})")
+    formula = _replaced(formula, total if formula.partition("~")[2].strip() == "." else f"({total})")
+    parse_formula(formula)[1].check_removals(
+        [*header, *used, *(name for name in taken if isinstance(name, str))]
+    )
+    return formula
 
 
 def with_stand_in(formula: str) -> str:

@@ -42,6 +42,21 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 _CONSTANTS = {"np.pi": math.pi, "np.e": math.e}
 _TERM_FUNCTIONS = ("s", "te", "C", "poly")
 _IN_R = dict.fromkeys(["factor", "as.factor"], "C") | dict.fromkeys(["pb", "ps", "cs", "bs", "ns"], "s")
+_TRUTH = ("True", "False", "TRUE", "FALSE")
+_LOGIC = {
+    ("|", "or"): "for either of two conditions, write I((a > 0) + (b > 0) > 0)",
+    ("&", "and"): "for both of two conditions, write I((a > 0) * (b > 0))",
+    ("in",): "for any of some categories, write I((g == 'a') + (g == 'b'))",
+    ("!", "not"): "for the opposite of a condition, write I(1 - (a > 0))",
+}
+
+
+class Undefined(InputError):
+    """A term has no finite value at some rows."""
+
+    def __init__(self, message: str, term: str = "") -> None:
+        super().__init__(message)
+        self.term = term
 
 
 class Token(NamedTuple):
@@ -75,15 +90,18 @@ def parse(tokens: Sequence[Token], written: str) -> ast.expr:
         len(tokens), limits.EXPRESSION_TOKENS, f"symbols in {shorten(written)!r}", "Compute it as a column."
     )
     # Python's parser sees only placeholders, so that a column may be called `class` or Sepal.Length.
-    words = []
+    words, texts = [], [token.text for token in tokens]
+    advice = next((f"; {how}" for signs, how in _LOGIC.items() if any(sign in texts for sign in signs)), "")
     for i, token in enumerate(tokens):
+        if token.text in _TRUTH and {"==", "!="} & set(texts[max(i - 1, 0) : i + 2]):
+            raise refusal(written, f"use the column by itself, or put the value in quotes: '{token.text}'")
         if token.kind == "symbol" and token.text not in "+ - * ** ^ / // % ( ) , = < <= > >= == !=".split():  # noqa: SIM905
-            raise refusal(written, f"{token.text!r} is not allowed in it")
+            raise refusal(written, f"{token.text!r} is not allowed in it{advice}")
         words.append(token.text.replace("^", "**") if token.kind == "symbol" else f"_{i}")
     try:
         tree = ast.parse(" ".join(words), mode="eval").body
     except SyntaxError:
-        raise refusal(written, "it is not a valid expression") from None
+        raise refusal(written, f"it is not a valid expression{advice}") from None
 
     class Restore(ast.NodeTransformer):
         def visit_Name(self, node: ast.Name) -> ast.expr:
@@ -221,10 +239,19 @@ class Expression:
         return isinstance(self.tree, ast.Name)
 
     @property
-    def text_columns(self) -> tuple[str, ...]:
-        """The columns that it tests for a category, as in g == 'a'."""
+    def tested_categories(self) -> list[tuple[str, str]]:
+        """The column and the category of each test such as g == 'a'."""
         found = ((_with_text(node), node) for node in ast.walk(self.tree))
-        return tuple(one[0] for one, node in found if one and one[0] in self.columns and _is_equality(node))
+        return [
+            (one[0], label_of(one[1]))
+            for one, node in found
+            if one and one[0] in self.columns and _is_equality(node)
+        ]
+
+    @property
+    def text_columns(self) -> tuple[str, ...]:
+        """The columns that it tests for a category."""
+        return tuple(name for name, _ in self.tested_categories)
 
     @property
     def is_step(self) -> bool:
@@ -287,9 +314,10 @@ class Evaluator:
         if not (good := np.isfinite(values)).all():
             at = good.argmin()
             cells = " and ".join(f"{name} is {self.table.columns[name][at]}" for name in columns)
-            raise InputError(
+            raise Undefined(
                 f"{text} is undefined or infinite in {self.table.rows.describe(~good)}; in the first, "
-                f"{cells}. Drop those rows or change the term."
+                f"{cells}. Drop those rows or change the term.",
+                text,
             )
 
     def learnt(self, text: str, learn: Callable[[], State]) -> State:

@@ -1,7 +1,7 @@
 """The algebra of formulas: text to lists of terms."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -11,7 +11,7 @@ from bhsplines.inputs import limits
 from bhsplines.inputs.expressions import Expression, Token, parse, refusal, tokenize
 from bhsplines.inputs.factors import Factor, WrittenSmooth, read_atom
 from bhsplines.inputs.groupings import Grouping
-from bhsplines.inputs.names import shorten
+from bhsplines.inputs.names import fold, shorten, suggestion
 
 Interaction = tuple[Any, ...]  # the factors of an interaction, or one smooth
 _Sum = dict[frozenset[Any], Interaction]  # terms in their written order; a:b and b:a share a key
@@ -28,6 +28,7 @@ class Terms:
     groupings: tuple[Grouping, ...] = ()  # the fixed effects, then the random intercepts
     offsets: tuple[Expression, ...] = ()
     by_category: bool = False  # sigma was written "0 + g": each category is reported with its own level
+    not_removed: tuple[Interaction, ...] = ()  # written after a minus sign, but not among the terms before it
 
     @property
     def has_level(self) -> bool:
@@ -37,6 +38,28 @@ class Terms:
     @property
     def expressions(self) -> tuple[Expression, ...]:
         return (*(factor.expression for factor in self.factors), *self.covariates, *self.offsets)
+
+    def check_removals(self, header: Collection[str] | None = None) -> None:
+        """Refuse to remove a term that is not there, as the one that was meant would stay.
+
+        A plain column that is no term may be named all the same, such as the weights. It must be in the
+        table's `header`; without one, it must not be another spelling of a column in use.
+        """
+        texts = [_spelt(term) for term in (*self.linear, *((smooth,) for smooth in self.smooths))]
+        for term in self.not_removed:
+            known = texts
+            if len(term) == 1 and isinstance(term[0], Factor) and term[0].is_column:
+                name = term[0].label
+                if header is None:
+                    if name in self.columns or fold(name) not in map(fold, self.columns):
+                        continue
+                elif name in header:
+                    continue
+                known = list(self.columns if header is None else header)
+            raise InputError(
+                f"The formula removes {_spelt(term)!r}, which is not among its terms."
+                f"{suggestion(_spelt(term), known)}"
+            )
 
     def is_step_in(self, name: str) -> bool:
         """Whether the column acts, and only by steps."""
@@ -63,6 +86,10 @@ class Terms:
         return tuple(dict.fromkeys(name for expression in self.expressions for name in expression.columns))
 
 
+def _spelt(term: Interaction) -> str:
+    return ":".join(one.text for one in term)
+
+
 class _Parser:
     """Recursive descent, from the loosest operator to the tightest: + and -, *, :, **."""
 
@@ -73,6 +100,7 @@ class _Parser:
         self.intercept = True
         self.random: list[Grouping] = []
         self.offsets: list[Expression] = []
+        self.not_removed: list[Interaction] = []
 
     def accept(self, *symbols: str) -> str:
         token = self.tokens[self.at]
@@ -124,8 +152,9 @@ class _Parser:
                     raise refusal(written, "offset() takes one argument")
                 self.offsets.append(Expression.check(call.args[0], written))
             elif sign == "-":
-                for key in self.product(depth):
-                    total.pop(key, None)
+                for key, term in self.product(depth).items():
+                    if total.pop(key, None) is None:
+                        self.not_removed.append(term)
                     alone.discard(key)
             else:
                 terms = self.product(depth)
@@ -242,7 +271,13 @@ def parse_terms(text: str) -> Terms:
         raise refusal(text, "the same te() is there twice, with its covariates in another order")
     linear = sorted((term for term in terms if isinstance(term[0], Factor)), key=len)
     result = Terms(
-        text, parser.intercept and not fixed, tuple(linear), smooths, groupings, tuple(parser.offsets)
+        text,
+        parser.intercept and not fixed,
+        tuple(linear),
+        smooths,
+        groupings,
+        tuple(parser.offsets),
+        not_removed=tuple(parser.not_removed),
     )
     if len({factor.text for factor in result.factors}) < len(result.factors):
         raise refusal(text, "a variable in C() must have the same reference wherever it appears")

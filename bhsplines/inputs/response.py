@@ -60,8 +60,9 @@ class Transform(NamedTuple):
             )
         if (steps := _steps(response.tree, state)) is None:
             raise InputError(
-                f"The response {response.text} cannot be taken back to {response.columns[0]!r}. That needs "
-                "logarithms, roots, arcsinh(), scale() or arithmetic with numbers, and the column just once."
+                f"The response {response.text} cannot be taken back to {response.columns[0]!r}. It may hold "
+                "the column once, under logarithms, roots, arcsinh(), scale(), center(), and adding, "
+                "subtracting, multiplying by or dividing by a number; not a reciprocal or a power above one."
             )
         return cls(response.columns[0], tuple(steps))
 

@@ -1,5 +1,6 @@
 """One side of a model, the mean or log sigma: what is learnt about its terms, and their arrays."""
 
+import bisect
 import dataclasses
 import math
 from collections import Counter
@@ -20,7 +21,7 @@ from bhsplines.inputs.factors import Factor, WrittenSmooth
 from bhsplines.inputs.formula import Terms
 from bhsplines.inputs.groupings import groups_of
 from bhsplines.inputs.names import listing
-from bhsplines.inputs.subset import Subset
+from bhsplines.inputs.subset import NotIdentified, Subset
 from bhsplines.inputs.table import Table
 from bhsplines.inputs.transforms import learn_polynomials, polynomials
 
@@ -335,9 +336,34 @@ class Side:
             for term, i in self._sources
         ]
         if self.subset is not None:
-            linear = self.subset.of_columns(linear, self._own_names, evaluate.table.rows)
+            linear = self._identified(self.subset, linear, evaluate)
         offset = np.sum([evaluate(one) for one in self.parsed.offsets], 0) if self.parsed.offsets else None
         return SideData(linear, tuple(smooths), self.group_codes(evaluate.table), offset)
+
+    def _identified(self, subset: Subset, linear: np.ndarray, evaluate: Evaluator) -> np.ndarray:
+        """The columns that the fit kept. A refusal names the first row's cell, if it is an empty one."""
+
+        def kept(rows: int) -> np.ndarray:
+            return subset.of_columns(linear[:rows], self._own_names, evaluate.table.rows)
+
+        def is_refused(row: int) -> bool:
+            try:
+                kept(row + 1)
+            except NotIdentified:
+                return True
+            return False
+
+        try:
+            return kept(len(linear))
+        except NotIdentified as error:
+            if not (left_out := self.left_out):
+                raise
+            row = bisect.bisect_left(range(len(linear)), True, key=is_refused)
+            factors = dict.fromkeys(
+                f for name in left_out for f, _ in self._recipes[self._own_names.index(name)]
+            )
+            cell = " and ".join(f"{f.label} = {label_of(category_values(f, evaluate)[row])}" for f in factors)
+            raise NotIdentified(f"No fitted row has {cell}. {error}") from None
 
     def group_codes(self, table: Table) -> tuple[np.ndarray, ...]:
         """Return each row's position in `groups`, for each factor, refusing new groups of a fixed one."""

@@ -36,8 +36,8 @@ def gather_notes(
             cells = [cell for term in side.parsed.linear for cell in empty_cells(side, term, evaluate)]
             cells[8:] = [f"{len(cells) - 8:,} more combinations"] * (len(cells) > 8)
             notes.append(
-                f"No row has {'; or '.join(cells)}. So the {part} leaves out {listing(side.left_out, 20)}, "
-                "which cannot be estimated."
+                f"No row has {'; or '.join(cells)}. So the {part} formula leaves out "
+                f"{listing(side.left_out, 20)}, which cannot be estimated."
             )
     notes += cap_notes(problem.smooths, draws.mean.curves + draws.eta.curves)
     pressed = [*cautions, *_sigma_notes(problem, arrays, draws), *_beta_notes(problem, draws)]
