@@ -115,7 +115,18 @@ def level_shares(problem: Problem, draw: Draw) -> list[np.ndarray]:
     return [np.bincount(level, minlength=len(term.axis_levels)) / len(level) for term, level in pairs]
 
 
-def monitor(problem: Problem, draw: Draw) -> dict[str, np.ndarray]:
+class Spelling(NamedTuple):
+    """What `monitor` calls the parts of sigma's block. The shape's predictors are sampled as one too."""
+
+    coefficient: str = "gamma[{}]"
+    intercept: str = "sigma"
+    curve: str = "sigma along {}"
+
+
+OF_SIGMA = Spelling()
+
+
+def monitor(problem: Problem, draw: Draw, spelling: Spelling = OF_SIGMA) -> dict[str, np.ndarray]:
     """The quantities that must converge: coefficients, each term along its range, levels and scales."""
     draws, design = problem.in_data_units(draw), problem.design
     names = zip(
@@ -126,9 +137,11 @@ def monitor(problem: Problem, draw: Draw) -> dict[str, np.ndarray]:
     intercept: Array = of_sigma[..., :1] if problem.sigma_prior.has_intercept else 0.0
     if of_sigma.size or len(problem.smooths) > problem.mean_terms:
         quantities |= {
-            f"gamma[{name}]": draws.eta.linear[..., i] for i, name in enumerate(design.sigma.names) if i
+            spelling.coefficient.format(name): draws.eta.linear[..., i]
+            for i, name in enumerate(design.sigma.names)
+            if i
         }
-        quantities |= {} if draws.eta.curves else {"sigma": intercept}
+        quantities |= {} if draws.eta.curves else {spelling.intercept: intercept}
     for i, smooth in enumerate(problem.smooths):
         label = smooth.label
         if smooth.columns:
@@ -136,7 +149,7 @@ def monitor(problem: Problem, draw: Draw) -> dict[str, np.ndarray]:
             continue
         values, curve = draw.probes[i], (draws.mean.curves + draws.eta.curves)[i]
         quantities |= (
-            {label: values} if i < problem.mean_terms else {f"sigma along {label}": values + intercept}
+            {label: values} if i < problem.mean_terms else {spelling.curve.format(label): values + intercept}
         )
         quantities[f"level of {label}"] = curve.axis_levels
         if curve.scale is not None:

@@ -35,8 +35,9 @@ NAMES = ("skew", "tails")
 LIMITS = np.array([SKEW_LIMITS, TAILS_LIMITS])
 MAX_ROUNDS = 30
 SETTLED = 0.05  # twice the gain of a round, at which each predictor moves by under a quarter of an sd
-NUDGE = 1e-5
+NUDGE = 1e-5  # of a predictor, for its score by a forward difference
 TABLE_SIDE = 97
+SPELLING = joint.Spelling("coefficient[{}]", "intercept", "{}")
 
 
 class Shaped(NamedTuple):
@@ -76,7 +77,7 @@ def learn_shape(
     return Shaped(
         dataclasses.replace(draws, base=base),
         optimism + sum(block.optimism() for block in blocks),
-        {name: _renamed(one.convergence, name) for one, name in zip(sampled, NAMES, strict=True)},
+        {name: _prefixed(one.convergence, name) for one, name in zip(sampled, NAMES, strict=True)},
     )
 
 
@@ -122,7 +123,7 @@ class _Block:
     ) -> Sampled:
         proposal = Proposal.of(self.columns, self.quadratic, self.prior, self.log_scale)
         likelihood = None if proposal.is_posterior else GaussianBlock.of(*self.quadratic, proposal.centre)
-        monitor = functools.partial(joint.monitor, problem)
+        monitor = functools.partial(joint.monitor, problem, spelling=SPELLING)
         return sample_block(proposal, likelihood, monitor, settings, seed, backend, first=first, attempts=[])
 
 
@@ -180,12 +181,5 @@ def _predictor(problem: Problem, sampled: Sampled, name: str) -> Predictor:
     )
 
 
-def _renamed(convergence: Convergence, name: str) -> Convergence:
-    """`joint.monitor` speaks of sigma."""
-    names = (
-        f"{name}: {own.removeprefix('sigma along ').replace('gamma[', 'coefficient[')}"
-        for own in convergence.names
-    )
-    return dataclasses.replace(
-        convergence, names=tuple(name if own == f"{name}: sigma" else own for own in names)
-    )
+def _prefixed(convergence: Convergence, name: str) -> Convergence:
+    return dataclasses.replace(convergence, names=tuple(f"{name}: {own}" for own in convergence.names))
