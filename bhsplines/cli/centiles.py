@@ -11,6 +11,7 @@ import functools
 import sys
 
 from bhsplines.cli import flags
+from bhsplines.cli.effects import settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--by", metavar="COLUMN", help="a category, whose values each get a chart")
     parser.add_argument(
         "--probs", type=float, nargs="+", metavar="P", help="(default: 0.03 0.1 0.25 0.5 0.75 0.9 0.97)"
+    )
+    parser.add_argument(
+        "--at", action="append", metavar="COLUMN=VALUE", help="hold another covariate here; may be repeated"
     )
     flags.add_units(parser)
     flags.add_output(parser, "DIR", "a folder for the table and the chart (default: print the table)")
@@ -32,6 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
         Results(arguments, ["centiles.csv"], ["centiles"]),
         flags.given(arguments, "x", "by", "probs", "units"),
     )
+    options["at"] = settings(arguments.at)
     fit = load_regression(arguments.fit)
     table = fit.centiles(**options).add_prefix("q")
     if not results.wanted:

@@ -39,6 +39,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_output(parser, "FILE", "the CSV file to write (default: standard output)")
 
 
+def settings(entries: list[str] | None) -> dict[str, list[str]]:
+    """The values that --at gives each column."""
+    at: dict[str, list[str]] = {}
+    for entry in entries or ():
+        name, equals, value = entry.partition("=")
+        if not equals:
+            raise InputError(f"--at takes COLUMN=VALUE; got {entry!r}.")
+        at.setdefault(name.strip(), []).append(value)
+    return at
+
+
 def run(arguments: argparse.Namespace) -> None:
     from bhsplines.cli.saving import load_regression, write_table
 
@@ -52,12 +63,7 @@ def run(arguments: argparse.Namespace) -> None:
         if len(table) > 1:
             print(f"All together: p = {table.attrs['joint_p']:.3g}", file=sys.stderr)
     else:
-        at: dict[str, list[str]] = {}
-        for entry in arguments.at or ():
-            name, equals, value = entry.partition("=")
-            if not equals:
-                raise InputError(f"--at takes COLUMN=VALUE; got {entry!r}.")
-            at.setdefault(name.strip(), []).append(value)
+        at = settings(arguments.at)
         table = fit.effects(
             arguments.x or None, arguments.on, at=at, units=arguments.units, prob=arguments.prob, **given
         )

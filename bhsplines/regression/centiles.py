@@ -1,5 +1,6 @@
 """The table behind a centile chart."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -7,15 +8,28 @@ import pandas as pd
 from bhsplines.errors import InputError, quietly
 from bhsplines.inputs import limits
 from bhsplines.regression.draws import Estimate
-from bhsplines.regression.grids import Covariates
+from bhsplines.regression.grids import Covariates, blaming
 from bhsplines.regression.prediction import quantiles
 
 CENTILES = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97)
 MOST_GROUPS = 100
 
 
-def centiles(fit: Estimate, x: str, by: str | None, probs: Any, units: str) -> pd.DataFrame:
-    """Quantiles along `x` for each value of `by`, with the other covariates at typical values."""
+def fixed_values(covariates: Covariates, at: Mapping[str, Any] | None, *free: str | None) -> dict[str, Any]:
+    """The one value that `at` gives each of its columns, which cannot be the `free` ones."""
+    settings = covariates.settings(at)
+    for name, values in settings.items():
+        if name in free or len(values) > 1:
+            raise InputError(
+                f"`at` gives one value each to covariates other than `x` and `by`, unlike for {name!r}."
+            )
+    return {name: value for name, (value,) in settings.items()}
+
+
+def centiles(
+    fit: Estimate, x: str, by: str | None, probs: Any, units: str, at: Mapping[str, Any] | None = None
+) -> pd.DataFrame:
+    """Quantiles along `x` for each value of `by`, with the other covariates `at` given or typical values."""
     covariates = Covariates(fit)
     covariates.check("`x`", x)
     if covariates.is_discrete(x):
@@ -26,7 +40,12 @@ def centiles(fit: Estimate, x: str, by: str | None, probs: Any, units: str) -> p
         covariates.group(x, by, ())
         limits.check_limit(fit.data[by].nunique(), MOST_GROUPS, f"values of {by!r}", "Use quantiles().")
     grids = [covariates.grid(rows, x, by) for _, rows in covariates.groups(by, MOST_GROUPS)]
-    grid = pd.concat(grids, ignore_index=True)
-    with quietly():  # a typical value may lie beyond the range of one group's smooth
+    fixed = fixed_values(covariates, at, x, by)
+    covariates.warn_beyond({name: [value] for name, value in fixed.items()}, fit.design.sides)
+    grid = pd.concat(grids, ignore_index=True).assign(**fixed)
+    with (
+        quietly(),
+        blaming(f"the centiles with at={fixed}"),
+    ):  # a typical value may lie beyond the range of one group's smooth
         table = quantiles(fit, grid, probs, units, None)
     return table.set_axis(grid.set_index([x] if by is None else [by, x]).index)

@@ -13,14 +13,17 @@ from bhsplines.inputs import limits
 from bhsplines.inputs.categories import label_of
 from bhsplines.inputs.names import listing, suggestion
 from bhsplines.inputs.subset import NotIdentified
-from bhsplines.inputs.table import load
 from bhsplines.regression.averages import Averages
 from bhsplines.regression.draws import Estimate
-from bhsplines.regression.grids import Covariates, from_numbers, to_numbers
+from bhsplines.regression.grids import Covariates, blaming, from_numbers, to_numbers
 
 STEP = 1e-5  # of a central difference, in sds of the covariate; about the cube root of the rounding
 JUMP = 0.02  # a slope that changes by this share when the step is doubled is that of a jump, not of a curve
 MOST_EFFECTS = 10_000
+
+
+class _NoSlope(InputError):
+    """A covariate acts by jumps."""
 
 
 class _Rows(NamedTuple):
@@ -60,43 +63,50 @@ def effect_draws(
         Covariates(fit),
         fit.data if rows is None else rows,
     )
-    names, by = (
-        covariates.of_terms(on) if x is None else _names("x", x),
-        _names("by", () if by is None else by),
-    )
+    every = list(dict.fromkeys(name for part in averages.sides for name in covariates.of_terms(part)))
+    names, by = every if x is None else _names("x", x), _names("by", () if by is None else by)
     for name in names:
         covariates.check_effect(name)
     if not names:
         raise InputError(f"The {on} has no covariates, so there is no effect on it.")
     if between is not None and len(names) > 1:
         raise InputError("`between` gives two values of one covariate. Name that one.")
-    effects = [one for name in names for one in _effects_of(name, between, covariates, averages)]
-    subgroups, keys = _subgroups(frame, by)
-    settings = _settings(covariates, {} if at is None else at)
+    if between is not None and np.shape(np.asarray(between, object)) != (2,):
+        raise InputError(f"`between` must be two values of {names[0]!r}; got {between!r:.80}.")
+    ends = covariates.settings(None if between is None else {names[0]: between}, "`between`")
+    effects = [one for name in names for one in _effects_of(name, ends.get(name), covariates, averages)]
+    (subgroups, keys), settings = _subgroups(frame, by), covariates.settings(at)
     count = len(effects) * len(keys) * math.prod(map(len, settings.values()))
     limits.check_limit(count, MOST_EFFECTS, "effects", "Give `by` or `at` fewer values.")
     shown = [name for name in settings if np.ndim(at[name])]  # type: ignore[index]
-    found, index = [], []
+    found, index, in_steps = [], [], {}
     for label, effect in effects:
         for values in itertools.product(*settings.values()):
             fixed = dict(zip(settings, values, strict=True))
-            found.append(_where_identified(effect, subgroups._replace(frame=frame.assign(**fixed))))
+            try:
+                with blaming(f"the effect {label!r}" + f" with at={fixed}" * bool(fixed)):
+                    found.append(_where_identified(effect, subgroups._replace(frame=frame.assign(**fixed))))
+            except _NoSlope as error:
+                if x is not None and len(names) == 1:
+                    raise
+                found.append(np.full((1, 1), np.nan))
+                in_steps[label] = f"{error} Its effect is left missing."
             index += [(label, *key, *(fixed[name] for name in shown)) for key in keys]
     labels = pd.MultiIndex.from_tuples(
         index, names=["effect", *by, *(f"at {n}" if n in by else n for n in shown)]
     )
     draws = np.concatenate([np.broadcast_to(one, (len(keys), fit.draws.count)) for one in found])
     table = pd.DataFrame(draws, labels if labels.nlevels > 1 else labels.get_level_values(0))
-    if len(missing := table.index[table[0].isna()]):
+    for message in in_steps.values():
+        warn(message, DataWarning)
+    if len(missing := table.index[table[0].isna() & ~labels.isin(list(in_steps), level=0)]):
         warn(
             f"The effects {listing(missing)} are missing: they need a combination of covariates that "
             "no row has. With `by` or `at`, the others can still be had.",
             DataWarning,
         )
-    if beyond := [name for name, values in settings.items() if covariates.is_beyond_a_smooth(name, values)]:
-        warn(
-            f"`at` is beyond the fitted range of {listing(beyond)}. Smooth terms are flat there.", DataWarning
-        )
+    covariates.warn_beyond(settings, averages.sides)
+    covariates.warn_beyond(ends, averages.sides, "`between`")
     return table.rename_axis(columns="draw")
 
 
@@ -109,9 +119,7 @@ def _effects_of(
         )
 
     if between is not None:
-        if np.shape(between) != (2,):
-            raise InputError(f"`between` must be two values of {name!r}; got {between!r:.80}.")
-        low, high = _settings(covariates, {name: between})[name]
+        low, high = between
         yield f"{name}: {label_of(low)} to {label_of(high)}", contrast(low, high)
     elif categories := covariates.categories(name):
         label, (reference, *others) = categories
@@ -138,9 +146,10 @@ def _slope(name: str, fitted: np.ndarray, averages: Averages, rows: _Rows) -> np
 
     draws, wider = over(step), over(2 * step)
     size = np.abs(draws).mean(1)
-    in_steps = averages.fit.design.sides[averages.on].parsed.is_step_in(name)
+    sides = (averages.fit.design.sides[part].parsed for part in averages.sides)
+    in_steps = next((side.is_step_in(name) for side in sides if name in side.columns), False)
     if in_steps or np.any(np.abs(draws - wider).mean(1) > JUMP * size + 1e-7 * size.max()):
-        raise InputError(
+        raise _NoSlope(
             f"{name!r} has no slope to average: a term jumps in it, or is infinitely steep at some rows. "
             f"Compare two of its values, with between=(low, high)."
         )
@@ -178,20 +187,3 @@ def _subgroups(frame: pd.DataFrame, by: list[str]) -> tuple[_Rows, list[tuple]]:
     grouped = frame.reset_index(drop=True).groupby(by, observed=True)
     keys = grouped.size().index.to_frame().itertuples(index=False, name=None)
     return _Rows(frame, grouped.ngroup().to_numpy(), grouped.ngroups), list(keys)
-
-
-def _settings(covariates: Covariates, at: Mapping[str, Any]) -> dict[str, list]:
-    """The values of `at`, read as a column of new rows would be."""
-    if not isinstance(at, Mapping):
-        raise InputError(f"`at` must map columns to values, as in {{'age': [30, 50]}}; got {at!r:.80}.")
-    found = {}
-    for name, values in at.items():
-        covariates.check("A key of `at`", name)
-        is_text = covariates.fit.design.kinds[name] in ("text", "truth")
-        column = {name: list(values) if np.ndim(values) else [values]}
-        found[name] = (
-            load(column, {name: "text" if is_text else "numeric"}, None).complete().frame()[name].tolist()
-        )
-        if not found[name]:
-            raise InputError(f"`at` gives no value for {name!r}.")
-    return found

@@ -1,5 +1,7 @@
 """A fit's covariates, and reference grids: one column varies, and the others stay at typical values."""
 
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,10 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bhsplines.errors import InputError
+from bhsplines.errors import DataWarning, InputError, warn
 from bhsplines.inputs import Side
 from bhsplines.inputs.categories import label_of
+from bhsplines.inputs.expressions import Undefined
 from bhsplines.inputs.names import listing, suggestion
+from bhsplines.inputs.table import load
 from bhsplines.regression.draws import Estimate
 from bhsplines.runtime.arrays import sample_rows
 
@@ -38,6 +42,17 @@ def from_numbers(values: np.ndarray, dtype: Any) -> np.ndarray:
         return values
     durations = np.rint(values * 86_400e6).astype("timedelta64[us]")
     return _EPOCH + durations if dtype.kind == "M" else durations
+
+
+@contextmanager
+def blaming(values: str) -> Iterator[None]:
+    """Every term is defined at the fitted rows, so where one is not, the `values` set are at fault."""
+    try:
+        yield
+    except Undefined as error:
+        raise InputError(
+            f"{error.term} is undefined or infinite for {values}. Choose other values."
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -99,17 +114,64 @@ class Covariates:
             return None
         values = {label_of(value): value for value in self.fit.data[name].drop_duplicates().sort_values()}
         # Where the column is only tested for some categories, the reference is one of the others.
-        named = " ".join(one.text for side in self.sides for one in side.parsed.expressions)
+        tested = {
+            pair for side in self.sides for one in side.parsed.expressions for pair in one.tested_categories
+        }
         return label, [
-            values[level] for level in levels or sorted(values, key=lambda text: repr(text) in named)
+            values[level] for level in levels or sorted(values, key=lambda text: (name, text) in tested)
         ]
 
-    def is_beyond_a_smooth(self, name: str, values: list) -> bool:
-        """Whether some of these values of a column lie where a smooth of it has no data."""
-        smooths = [one for side in self.sides for one in side.smooths if "period" not in one.options]
-        if not any(name in smooth.columns for smooth in smooths):
-            return False
-        return bool(min(values) < self.fit.data[name].min() or max(values) > self.fit.data[name].max())
+    def settings(self, at: Mapping[str, Any] | None, argument: str = "`at`") -> dict[str, list]:
+        """The values that an argument gives to some columns, read as those of new rows would be."""
+        if not isinstance(at, Mapping | None):
+            raise InputError(f"`at` must map columns to values, as in {{'age': [30, 50]}}; got {at!r:.80}.")
+        found = {}
+        for name, values in (at or {}).items():
+            self.check("A key of `at`", name)
+            given = list(values) if np.ndim(np.asarray(values, object)) else [values]
+            if not given:
+                raise InputError(f"{argument} gives no value for {name!r}.")
+            found[name] = self._read(name, given, argument)
+        return found
+
+    def _read(self, name: str, given: list, argument: str) -> list:
+        kind = self.fit.design.kinds[name]
+        try:
+            table = load(
+                {name: given}, {name: "text" if kind in ("text", "truth") else "numeric"}, None
+            ).complete()
+        except InputError:
+            table = None
+        if table is None or (table.kind(name) == "date") != (kind == "date"):
+            wanted = {"number": "finite numbers", "date": "dates"}.get(kind, "some of its categories")
+            raise InputError(f"{argument} must give {name!r} {wanted}; got {listing(given)}.")
+        values = table.frame()[name].tolist()
+        if self.categories(name) or name in self.sides[0].parsed.group_columns:
+            seen = list(map(label_of, self.fit.data[name].drop_duplicates().sort_values()))
+            if unseen := [label for label in map(label_of, values) if label not in seen]:
+                raise InputError(
+                    f"{argument} gives {name!r} {listing(unseen)}, which the fit has not seen."
+                    f"{suggestion(unseen[0], seen)} Its categories are {listing(seen, 20)}."
+                )
+        return values
+
+    def warn_beyond(
+        self, settings: Mapping[str, list], parts: Collection[str], argument: str = "`at`"
+    ) -> None:
+        """Warn of values that lie where a smooth of one of these sides has no data."""
+        data, sides = self.fit.data, self.fit.design.sides
+        smooths = [one for part in parts for one in sides[part].smooths if "period" not in one.options]
+        if beyond := [
+            name
+            for name, values in settings.items()
+            if any(name in smooth.columns for smooth in smooths)
+            and self.fit.design.kinds[name] != "text"
+            and (min(values) < data[name].min() or max(values) > data[name].max())
+        ]:
+            warn(
+                f"{argument} is beyond the fitted range of {listing(beyond)}. Smooth terms are flat there.",
+                DataWarning,
+            )
 
     def is_discrete(self, name: str | None) -> bool:
         """Whether only the values that were seen make sense. None, for no covariate at all, is discrete."""
