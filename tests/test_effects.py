@@ -1,5 +1,7 @@
 """Effects against finite differences of the fit's own draws, tests of equations, and tables."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -120,6 +122,19 @@ def test_a_jump_has_no_slope(data, term):
         fit.effects("k")
     assert fit.effects("k", between=(1, 4)).index.tolist() == ["k: 1 to 4"]
     assert fit.plot(figure=Figure()).axes
+    with pytest.warns(bh.DataWarning, match="'k' has no slope") as caught:
+        assert fit.effects()["mean"].isna().to_dict() == {"z": False, "k": True}
+    assert len(caught) == 1
+
+
+def test_values_beyond_the_data_matter_only_to_the_smooths_in_use(data):
+    fit = bh.regress("log(y) ~ x + z", data, sigma="s(x)")
+    for name, options in (("at", {"at": {"x": 9}}), ("between", {"between": (1, 9)})):
+        with warnings.catch_warnings(action="error"):
+            fit.effects("x", **options)
+        for more in ({"on": "sigma"}, {"units": "original"}):
+            with pytest.warns(bh.DataWarning, match=f"`{name}` is beyond"):
+                fit.effects("x", **options, **more)
 
 
 def test_an_empty_cell_leaves_only_its_own_effects_missing(data):
@@ -135,7 +150,13 @@ def test_an_empty_cell_leaves_only_its_own_effects_missing(data):
     [
         ({"x": "X"}, "Did you mean 'x'"),
         ({"x": "x", "by": "firm"}, "column that the fit used"),
-        ({"x": "x", "at": {"g": "d"}}, "has not seen"),
+        ({"x": "x", "at": {"g": "d"}}, "`at` gives 'g' 'd', which the fit has not seen"),
+        ({"x": "g", "between": ("a", "B")}, "`between` gives 'g' 'B'.*mean 'b'"),
+        ({"x": "x", "at": {"z": "high"}}, "`at` must give 'z' finite numbers; got 'high'"),
+        ({"x": "x", "at": {"z": "2020-01-01"}}, "`at` must give 'z' finite numbers"),
+        ({"x": "x", "between": (1, np.nan)}, "`between` must give 'x' finite numbers"),
+        ({"x": "x", "between": (0, 1)}, r"log\(x\) is undefined or infinite for the effect 'x: 0 to 1'"),
+        ({"x": "z", "at": {"x": -1}}, "undefined or infinite for the effect 'z' with at={'x': -1}"),
         ({"x": "x", "at": {"z": []}}, "no value"),
         ({"x": "x", "on": "scale"}, "on"),
         ({"between": (1, 2)}, "one covariate"),
@@ -163,11 +184,24 @@ def test_equations_are_of_the_coefficients_draws(fit):
     )
     for text, message in [
         ("treatd = 0", "mean 'treated'"),
-        ("z > 0", "one equation"),
+        ("z > 0", "write = for >"),
+        ("treated = 0 = 1", "one equation"),
         ("1 = 1", "no column"),
     ]:
         with pytest.raises(bh.InputError, match=message):
             fit.hypothesis(text)
+
+
+def test_a_call_may_be_spelt_in_any_way():
+    names, draws = ["I(x**2)", "I(g == 'a'):x", "x"], np.random.default_rng(0).normal(size=(100, 3))
+    texts = ["I(x ** 2) = 0", "`I( x^2 )`", 'I(g=="a"):x', "x"]
+    np.testing.assert_allclose(judge(texts, names, draws, np.inf, 0.95)["mean"], draws.mean(0)[[0, 0, 1, 2]])
+
+
+def test_a_factor_is_tested_as_a_whole(fit):
+    for on in ("mean", "sigma"):
+        found, exact = (fit.hypothesis(one, on=on) for one in ("g", ["g[T.b] = 0", "g[T.c] = 0"]))
+        assert found.equals(exact) and found.attrs == exact.attrs
 
 
 @pytest.mark.parametrize("df", [np.inf, 5])
@@ -190,12 +224,15 @@ def test_fits_stand_in_a_table(data):
     fits = [
         bh.regress("log(y) ~ x + I(x**2) | firm", data),
         *bh.regress_many("log(y) ~ x", [data], sigma="1"),
+        bh.regress("log(y) ~ x + (1 | firm)", data, sigma="x"),
     ]
-    table = maketables.ETable(fits, coef_fmt="b:.5f", model_stats=["N", "se_type"]).df.droplevel(0)
+    table = maketables.ETable(fits, coef_fmt="b:.5f", model_stats=["N", "se_type", "sigma"]).df.droplevel(0)
     assert table.loc["x"].astype(float).tolist() == [round(f.summary().loc["x", "mean"], 5) for f in fits]
-    assert table.loc["firm"].tolist() == ["x", "-"] and "I(x ** 2)" in table.index
-    assert table.loc["S.E. type"].tolist() == ["by: firm", "hetero"]
-    assert table.loc["Observations"].tolist() == ["600", "600"]
+    assert table.loc["firm"].tolist() == ["x", "-", "-"] and "I(x ** 2)" in table.index
+    assert table.loc["firm (random)"].tolist() == ["-", "-", "x"]
+    assert table.loc["Sigma model"].tolist() == ["s(x)", "constant", "x"]
+    assert table.loc["S.E. type"].tolist() == ["by: firm", "hetero", "hetero"]
+    assert table.loc["Observations"].tolist() == ["600"] * 3
 
 
 def test_the_main_plot_leads_with_the_effects(fit):
@@ -207,4 +244,16 @@ def test_the_main_plot_leads_with_the_effects(fit):
     )
     x, effect = fit.plot_effects("treated", along="x", figure=Figure()).axes[0].lines[1].get_data()
     np.testing.assert_allclose(effect, x / 4, atol=0.12)
-    assert len(fit.plot_effects("x", along="g", by="treated", figure=Figure()).axes[0].containers) == 2
+    ax = fit.plot_effects("x", along="g", by="treated", figure=Figure()).axes[0]
+    assert len(ax.containers) == 2 and ax.get_legend().get_title().get_text() == "treated"
+
+
+def test_centiles_at_given_values_have_labels_that_stay_apart(fit):
+    at, probs = {"z": 1, "g": "b", "treated": 0}, [0.49, 0.5, 0.51]
+    table = fit.centiles("x", probs=probs, at=at)
+    np.testing.assert_allclose(table, fit.quantiles(pd.DataFrame({"x": table.index, **at}), probs))
+    (figure := fit.plot_centiles("x", probs=probs, at=at, figure=Figure())).draw_without_rendering()
+    boxes = [text.get_window_extent() for text in figure.axes[0].texts]
+    assert len(boxes) == 3 and boxes[1].count_overlaps(boxes) == 1
+    with pytest.raises(bh.InputError, match="one value each"):
+        fit.centiles("x", at={"z": [0, 1]})

@@ -21,7 +21,7 @@ from bhsplines.regression.centiles import CENTILES, centiles
 from bhsplines.regression.checks import Check
 from bhsplines.regression.draws import Estimate, LeftOut, RegressionDraws
 from bhsplines.regression.effects import effect_draws
-from bhsplines.regression.hypotheses import coefficients, degrees_of_freedom, judge
+from bhsplines.regression.hypotheses import coefficients, degrees_of_freedom, judge, of_whole_terms
 from bhsplines.regression.loo import Loo, leave_one_out
 from bhsplines.regression.original import log_jacobian, transform_for
 from bhsplines.results.curve import Curve
@@ -152,10 +152,16 @@ class RegressionFit(Fit):
         return prediction.quantiles(self.estimate, new, probs, units, read)
 
     def centiles(
-        self, x: str, by: str | None = None, probs: Any = CENTILES, *, units: str = "model"
+        self,
+        x: str,
+        by: str | None = None,
+        probs: Any = CENTILES,
+        *,
+        at: Mapping[str, Any] | None = None,
+        units: str = "model",
     ) -> pd.DataFrame:
-        """`quantiles` along the column `x`, for each value of `by`, with the rest at typical values."""
-        return centiles(self.estimate, x, by, probs, units)
+        """`quantiles` along the column `x`, for each value of `by`, with the rest typical or as in `at`."""
+        return centiles(self.estimate, x, by, probs, units, at)
 
     def cdf(self, new: Any = None, *, read: ReadOptions | None = None) -> np.ndarray:
         """The predictive probability of a value at or below each row's response: (row,)."""
@@ -244,7 +250,8 @@ class RegressionFit(Fit):
         -------
         pandas.DataFrame
             For each equation, the `mean, sd, lower, upper` of its left side less its right, and `p`.
-            For a list, `attrs["joint_p"]` tests them together.
+            For a list, `attrs["joint_p"]` tests them together. The name of a factor or an interaction
+            stands for the list that sets each of its coefficients to zero.
 
         Examples
         --------
@@ -255,6 +262,7 @@ class RegressionFit(Fit):
         """
         checks.one_of("on", on, ("mean", "sigma"))
         names, draws = coefficients(self.estimate, on)
+        equations = of_whole_terms(equations, self.design.sides[on], names)
         return judge(
             equations, names, draws.reshape(self.draws.count, -1), degrees_of_freedom(self.estimate), prob
         )

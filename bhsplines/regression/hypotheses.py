@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,9 +11,10 @@ from scipy.special import chdtrc, fdtrc, fdtri, stdtr, stdtrit
 
 from bhsplines.errors import DataWarning, InputError, warn
 from bhsplines.inputs.empty_cells import without_empty_cells
-from bhsplines.inputs.expressions import Evaluator, Expression, parse, tokenize
+from bhsplines.inputs.expressions import Evaluator, Expression, Token, parse, tokenize
 from bhsplines.inputs.groups import in_terms_of
 from bhsplines.inputs.names import Rows, listing, shorten, suggestion
+from bhsplines.inputs.sides import Side
 from bhsplines.inputs.table import Table
 from bhsplines.priors.links import LogLink
 from bhsplines.regression.dependent.covariance import Dependence
@@ -42,6 +44,19 @@ def coefficients(fit: Estimate, part: str) -> tuple[list[str], np.ndarray]:
 def degrees_of_freedom(fit: Estimate) -> float:
     dependence = Dependence.of(fit.design.structure, fit.data)
     return np.inf if dependence is None else dependence.df
+
+
+def of_whole_terms(equations: Any, side: Side, names: Sequence[str]) -> Any:
+    """With the name of a term, such as a factor, replaced by an equation for each of its coefficients."""
+
+    def spelt_out(text: Any) -> list:
+        label = text.strip() if isinstance(text, str) else ""
+        own = [side.names[i] for i in side.terms.get(label, side.terms.get(label.replace("`", ""), ()))]
+        return [text] if not own or label in names else [f"{name} = 0" for name in own]
+
+    if isinstance(equations, list | tuple):
+        return [one for text in equations for one in spelt_out(text)]
+    return equations if (found := spelt_out(equations))[0] is equations else found
 
 
 def judge(
@@ -93,15 +108,40 @@ def _joint_p(gaps: np.ndarray, df: float) -> float:
     return float(fdtrc(rank, df - rank + 1, distance / typical * fdtri(rank, df, 0.5) * (df - rank + 1) / df))
 
 
+def _any_spelling(name: str) -> str:
+    """A pattern for a coefficient's name. In a call, spaces, ^ or **, and the kind of quotes are free."""
+
+    def pattern(token: Token) -> str:
+        if token.kind == "string":
+            return f"['\"]{re.escape(token.text[1:-1])}['\"]"
+        return r"(?:\*\*|\^)" if token.text == "**" else re.escape(token.text)
+
+    return r"\s*".join(map(pattern, tokenize(name))) if "(" in name else re.escape(name)
+
+
+def _marked(text: str, names: Sequence[str]) -> str:
+    """With each coefficient's name as one token, so that log(x) and g[T.b] need no back-quotes."""
+    exact = {spelling: i for i, name in enumerate(names) for spelling in (name, f"`{name}`")}
+    order = sorted(range(len(names)), key=lambda i: -len(names[i]))
+    either = "|".join(f"(`{own}`|{own})" for own in (_any_spelling(names[i]) for i in order)) or "(?!)"
+    return re.sub(
+        rf"(?<![\w.`:])(?:{either})(?![\w.`:(\[])|`[^`]*`",
+        lambda found: (
+            f"`\0{exact.get(found[0], order[found.lastindex - 1])}`" if found.lastindex else found[0]
+        ),
+        text,
+    )
+
+
 def _left_less_right(text: str, names: Sequence[str], draws: np.ndarray) -> np.ndarray:
-    # A coefficient's whole name is looked for first, so that log(x) and g[T.b] need no back-quotes.
-    spellings = {spelling: i for i, name in enumerate(names) for spelling in (name, f"`{name}`")}
-    longest_first = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True))) or "(?!)"
-    pattern = rf"(?<![\w.`:])(?:{longest_first})(?![\w.`:(\[])|(`[^`]*`)"
-    marked = re.sub(pattern, lambda found: found[1] or f"`\0{spellings[found[0]]}`", text)
-    tokens = tokenize(marked)
+    tokens = tokenize(_marked(text, names))
+    if sign := next((token.text for token in tokens if token.text in ("<", ">", "<=", ">=", "!=")), None):
+        raise InputError(
+            f"{shorten(text)!r} must be an equation: write = for {sign}. The sign of its `mean` then "
+            "gives the likelier side, and p / 2 is the probability of the other."
+        )
     cuts = [i for i, token in enumerate(tokens) if token.text in ("=", "==")]
-    if len(cuts) > 1 or any(token.text in ("<", ">", "<=", ">=", "!=") for token in tokens):
+    if len(cuts) > 1:
         raise InputError(f"{shorten(text)!r} must be one equation. Give several as a list.")
     columns = {f"\0{i}": column for i, column in enumerate(draws.T)}
     for token, after in zip(tokens, [*tokens[1:], None], strict=False):

@@ -11,7 +11,7 @@ from bhsplines.regression.hypotheses import degrees_of_freedom, p_values
 from bhsplines.regression.residuals import Fitted
 from bhsplines.results.marginals import intervals
 
-STATISTICS = {"sigma": "Sigma", "elpd": "LOO log score"}
+STATISTICS = {"sigma": "Sigma model", "elpd": "LOO log score"}
 
 
 def coefficient_table(fit: Estimate) -> pd.DataFrame:
@@ -28,7 +28,9 @@ def coefficient_table(fit: Estimate) -> pd.DataFrame:
 
 
 def fixed_effects(fit: Estimate) -> str | None:
-    return "+".join(one.label for one in fit.design.mean.parsed.groupings if not one.is_random) or None
+    """With the random intercepts, which have no other place in a table."""
+    groupings = fit.design.mean.parsed.groupings
+    return "+".join(one.label + " (random)" * one.is_random for one in groupings) or None
 
 
 def covariance(fit: Estimate) -> dict[str, Any]:
@@ -44,7 +46,9 @@ def statistic(fit: Estimate, key: str) -> Any:
         case "N":
             return len(fit.data)
         case "sigma":
-            return fit.design.sigma.text
+            return (
+                fit.design.sigma.text if fit.design.sigma.columns else "constant"
+            )  # "1" would read as a value
         case "se_type":
             kind, ways = covariance(fit).values()
             return f"by: {'+'.join(ways)}" if ways else kind

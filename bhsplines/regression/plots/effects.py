@@ -61,10 +61,14 @@ def effects(
             f"That is {count} curves, and a plot tells {len(style.COLOURS)} apart. Use effects()."
         )
     figure, (ax,) = style.panels(1, **where)
-    positions = covariates.positions(values, along)
+    positions, is_one_effect = (
+        covariates.positions(values, along),
+        draws.index.get_level_values(0).nunique() == 1,
+    )
     ax.axhline(0, color=style.GREY, linewidth=0.7, linestyle=":")
     for i, (line, colour) in enumerate(zip(lines.unique(), style.COLOURS, strict=False)):
-        own, text = draws[lines.isin([line])].to_numpy().T, _text(line) if count > 1 else None
+        own = draws[lines.isin([line])].to_numpy().T
+        text = _text(line[1:] if is_one_effect and by else line) if count > 1 else None
         if covariates.is_discrete(along):
             style.whiskers(ax, positions + 0.1 * (i - (count - 1) / 2), own, prob, colour=colour, name=text)
         else:
@@ -72,8 +76,8 @@ def effects(
     if not covariates.is_discrete(along):
         style.rug(ax, covariates.positions(covariates.rows, along))
     label_axis(covariates, ax, along)
-    style.label(ax, y=title.replace("effect", f"effect of {x if count > 1 else draws.index[0][0]}", 1))
-    style.legend(ax, **style.ABOVE)
+    style.label(ax, y=title.replace("effect", f"effect of {draws.index[0][0] if is_one_effect else x}", 1))
+    style.legend(ax, by and _text(tuple(lines.names[is_one_effect:])), **style.ABOVE)
     return figure
 
 
@@ -111,11 +115,18 @@ def _side_by_side(
     ax.hlines(places, table["lower"], table["upper"], color=style.BLUE)
     ax.plot(table["mean"], places, "o", color=style.BLUE, markersize=4)
     texts = [
-        style.inert(_text(key), 32) + " (1 sd)" * own for key, own in zip(draws.index, is_slope, strict=True)
+        style.inert(name, 32) + " (1 sd)" * own + _subgroup(draws.index, i)
+        for i, (name, own) in enumerate(zip(names, is_slope, strict=True))
     ]
     ax.set_yticks(places, texts)
     ax.set_ylim(len(draws) - 0.4, -0.6)
     style.label(ax, f"{title}, {style.percent(prob)} interval")
+
+
+def _subgroup(index: pd.Index, row: int) -> str:
+    """Such as ", sex = Male", for each level of `by`."""
+    levels = (f"{index.names[i]} = {label_of(index[row][i])}" for i in range(1, index.nlevels))
+    return "".join(f", {style.inert(level, 32)}" for level in levels)
 
 
 def _text(key: Any) -> str:
