@@ -3,8 +3,8 @@
 python -m benchmarks.drift_times FOLDER
 
 FOLDER holds nino12.csv and irates_1m.csv (columns t, x) and ngrip_10yr.csv (Age_BP, d18O). NUTS is handed
-our pilot as its start and its coordinates, the number of substeps, and fixed levels and scales. The ESS is the
-smallest of b and sigma at 20 states.
+our pilot as its start and its coordinates, the number of substeps, and fixed levels and scales. The ESS is
+the smallest of b and sigma at 20 states.
 """
 
 import argparse
