@@ -10,8 +10,8 @@ from scipy.special import softmax
 import bhsplines as bh
 from bhsplines.diffusion import sampling
 from bhsplines.diffusion.api import DriftRun
+from bhsplines.diffusion.grid import StateGrid
 from bhsplines.diffusion.inputs import Steps
-from bhsplines.diffusion.lamperti import StateGrid
 from bhsplines.diffusion.likelihood import moments_at
 from bhsplines.diffusion.moments import Placed
 from bhsplines.runtime.backend import Backend

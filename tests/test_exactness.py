@@ -326,3 +326,57 @@ def test_a_wrong_kernel_of_one_block_is_caught(one_block, monkeypatch):
     else:
         monkeypatch.setattr("bhsplines.samplers.blocks.proposal.global_logpdf", lambda *given: 0.0)
     assert ONE_BLOCK_ERRORS["one term"]() > 2 * LIMIT
+
+
+HANDOVERS = [
+    "independent jumps",  # of one block
+    "independent jumps",  # in whitened coordinates
+    "independent jumps",  # with more tries
+    "jumps and moves",
+    "independent jumps, wider",
+    "independent jumps, wider",
+    "jumps and moves, wider",
+]
+
+
+@pytest.mark.parametrize("failures", range(1, len(HANDOVERS)))
+def test_each_kernel_hands_over_to_the_next_and_its_draws_are_dropped(monkeypatch, failures):
+    until_converged, left = schedule.Sampled.until_converged, iter(range(failures))
+
+    def failing(sampled, size, *options):
+        if next(left, None) is None:
+            return until_converged(sampled, size, *options)
+        sampled.settings = Sampling(draws=50)
+        return until_converged(sampled, size, lambda ess, count: True)
+
+    monkeypatch.setattr(schedule.Sampled, "until_converged", failing)
+    result = fit("y ~ a", "s(a)", 5, draws=2000)
+    assert result.sampler["kernel"].tolist() == HANDOVERS[: failures + 1]
+    assert result.sampler["outcome"].tolist() == ["it mixed poorly"] * failures + ["kept"]
+    assert result.posterior.sizes["draw"] == 2000 and error(result, normal_answer("a", 5), 5) < LIMIT
+
+
+def test_a_likelihood_that_fails_its_check_is_refined(monkeypatch, whitened):
+    errors, rows = iter([1.0, 0.0]), pd.concat([DATA] * 20, ignore_index=True)
+    rows["a"] += np.random.default_rng(0).uniform(0, 0.01, len(rows))
+    monkeypatch.setattr(joint, "shortcut_error", lambda *given: next(errors))
+    result = bh.regress("y ~ a", rows, sigma="s(a, max_level=4)", errors="student")
+    assert result.converged and result.sampler["outcome"].iloc[0] == "the likelihood's grid was refined"
+
+
+@pytest.mark.parametrize("sampler", ["sigma's block", "one block", "whitened"])
+def test_draws_that_press_on_a_cap_are_dropped_for_a_higher_one(monkeypatch, request, sampler):
+    level_shares, first = joint.level_shares, iter([True])
+
+    def at_the_cap(*given):
+        shares = level_shares(*given)
+        return [np.eye(len(law))[-1] for law in shares] if next(first, False) else shares
+
+    if sampler == "whitened":
+        request.getfixturevalue("whitened")
+    monkeypatch.setattr(joint, "level_shares", at_the_cap)
+    data = DATA.sample(100, replace=True, random_state=0).assign(a=np.linspace(0, 1, 100))
+    errors = "robust" if sampler == "sigma's block" else "normal"
+    result = bh.regress("y ~ a", data, sigma="s(a)", errors=errors, prior=bh.AdaptiveSpline(shapes=False))
+    assert result.converged and result.curves[0].caps == (64,)
+    assert result.sampler["outcome"].iloc[0] == "a cap was raised"

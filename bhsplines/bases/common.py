@@ -18,7 +18,7 @@ from bhsplines.bases.splines import SplineBasis, bspline_basis, de_boor
 from bhsplines.runtime.arrays import Array, namespace, row
 
 LOW_ORDER_CELLS = 1500  # a spline below the cubic has kinks or steps, which only its own knots reproduce
-POINTS_AT_ONCE = 65_536
+POINTS_AT_ONCE = 65_536  # bounds the memory of a design
 Levels = tuple[int, ...]
 
 

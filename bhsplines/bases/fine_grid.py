@@ -16,7 +16,7 @@ from bhsplines.bases.protocol import Basis
 from bhsplines.bases.splines import SplineBasis, bspline_basis, local_basis
 from bhsplines.runtime.arrays import Array
 
-ORDER = 4
+ORDER = 4  # cubic, as the default terms are
 CELLS_PER_INTERVAL = 3  # of the finest level; a spline whose level divides the cells is reproduced exactly
 POINTS_PER_NODE = 4  # with fewer, the points themselves are about as cheap
 

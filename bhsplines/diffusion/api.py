@@ -27,8 +27,8 @@ from bhsplines.samplers.settings import Sampling
 from bhsplines.series import posterior as series
 from bhsplines.series.conjugate import ConjugateSeries
 
-MAX_SUBSTEPS = 256
-AUTO_SUBSTEPS = 64
+MAX_SUBSTEPS = 256  # at which a fit takes minutes; its time grows in proportion
+AUTO_SUBSTEPS = 64  # the most that "auto" takes: a quarter of that time
 REFIT_BIAS = 2 * TOLERANCE  # "auto" starts again if the fit itself shows this much bias
 TOO_COARSE = (
     "Steps in which the process mostly forgets its state cannot tell its speed, nor its drift from its "

@@ -9,21 +9,22 @@ import pandas as pd
 from scipy.special import chdtrc, ndtri, stdtrit
 
 from bhsplines.diffusion.coefficient import KnownDiffusion, LearntDiffusion
+from bhsplines.diffusion.grid import StateGrid
 from bhsplines.diffusion.inputs import Steps
-from bhsplines.diffusion.lamperti import Lamperti, StateGrid
+from bhsplines.diffusion.lamperti import Lamperti
 from bhsplines.inputs.categories import label_of
+from bhsplines.priors.laws import normal_nodes
 from bhsplines.regression.checks.shape import moments
 from bhsplines.results.curve import Curve
 
-LEVEL = 0.01
+LEVEL = 0.01  # of the tests of memory and of size
 SD_TOLERANCE = 1.1  # a factor on sigma that changes the bands too little to report
 JUMP_LEVEL = 1e-3  # the chance that any normal step is called a jump
 EXCESS_KURTOSIS = 0.7  # as for a regression: less does not matter
 MEMORY_STEPS, MEMORY_LAGS = 100_000, 200  # the first steps, and the most lags, from which memory is judged
 DICKEY_FULLER = -2.86  # the 5% point of their t statistic, with an intercept
-SHOWN = 5
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
-_WEIGHTS /= _WEIGHTS.sum()
+SHOWN = 5  # jumps, by their times
+_NODES, _WEIGHTS = normal_nodes(7)
 
 
 def standardised_residuals(

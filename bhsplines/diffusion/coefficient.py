@@ -10,7 +10,7 @@ from bhsplines.errors import InputError
 from bhsplines.priors import Link
 from bhsplines.results.curve import Curve, take_draws
 
-TABLE_POINTS = 2049
+TABLE_POINTS = 2049  # interpolating a smooth sigma between them errs by about a millionth
 
 
 def evaluate(function: Callable, x: np.ndarray, name: str, positive: bool = False) -> np.ndarray:

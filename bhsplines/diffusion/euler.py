@@ -16,7 +16,7 @@ from bhsplines.regression.smooths import SmoothTerm
 from bhsplines.samplers.convergence import Convergence
 from bhsplines.series import posterior as series
 
-LARGEST_DEFAULT_CAP = 256
+LARGEST_DEFAULT_CAP = 256  # each scale costs a factorisation of this size
 
 
 def known_term(problem: DriftProblem) -> tuple[SmoothTerm, Callable[[Any], Information]]:

@@ -13,8 +13,8 @@ from bhsplines.diffusion import forecast, long_run, simulation
 from bhsplines.diffusion.check import DriftCheck, standardised_residuals
 from bhsplines.diffusion.coefficient import KnownDiffusion, LearntDiffusion
 from bhsplines.diffusion.dynamics import Dynamics
+from bhsplines.diffusion.grid import StateGrid
 from bhsplines.diffusion.inputs import SECONDS, Steps, elapsed, time_ahead
-from bhsplines.diffusion.lamperti import StateGrid
 from bhsplines.errors import DataWarning, InputError, warn
 from bhsplines.inputs.limits import check_limit
 from bhsplines.inputs.numbers import finite_numbers
@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 KEPT_STEPS = 100_000  # the first steps, which a fit keeps for its checks and plots
-POTENTIAL_CELLS = 512
+POTENTIAL_CELLS = 512  # two for each term under the largest default cap
 TRACE_STEPS = 20_000  # evenly through the series, for its plot
-FAN_POINTS = 60
+FAN_POINTS = 60  # enough for the fan to look smooth
 OFTEN_OUTSIDE = 0.025  # of simulated values: as many as lie beyond a 95% limit
 MOST_POINTS = 10_000  # of a forecast or a stationary density
 NO_REVERSION = (

@@ -9,10 +9,10 @@ from bhsplines.diffusion.dynamics import Dynamics
 from bhsplines.inputs.limits import check_limit
 
 TABLE_CELLS = 1024  # of each draw's functions
-MOST_DRAWS = 1000
+MOST_DRAWS = 1000  # the default ESS; each takes a table of 33 kB
 PATHS = 8000  # of a forecast, whose 2.5% point then has a Monte Carlo error of 0.03 sd
 RESOLUTION = 0.02  # the longest substep, in units of the time in which the process forgets its state
-LEAST_SUBSTEPS = 8
+LEAST_SUBSTEPS = 8  # so that even a short step gets the skew of a changing sigma
 MOST_WORK = 2_000_000_000  # paths x the substeps that the fit chooses: about a minute
 
 

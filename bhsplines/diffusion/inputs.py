@@ -18,7 +18,7 @@ from bhsplines.inputs.table import Table, load
 SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800, "year": 31_557_600}
 GAP_FACTOR = 5  # by default a gap is this many times longer than nine steps in ten
 OWN_GAP_STEPS = 20  # a path needs this many steps to show its own usual length
-MIN_STEPS = 5
+MIN_STEPS = 5  # a straight drift and a constant sigma take three
 
 
 class Steps(NamedTuple):

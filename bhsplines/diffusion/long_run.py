@@ -14,7 +14,7 @@ from bhsplines.runtime.threads import cores, in_threads, one_blas_thread
 
 CELLS = 512  # over the fitted range, and half as many over each tail
 TAIL = 7 * REACH  # widths of the range: past seven sds of an excursion nothing is left
-DRAWS_AT_ONCE = 256
+DRAWS_AT_ONCE = 256  # their arrays then stay within a few MB
 
 
 class _Densities(NamedTuple):

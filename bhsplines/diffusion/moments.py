@@ -12,8 +12,9 @@ import jax
 import numpy as np
 from scipy import sparse
 
+from bhsplines.diffusion.grid import StateGrid, look_up
 from bhsplines.diffusion.inputs import Steps
-from bhsplines.diffusion.lamperti import StateGrid, look_up, straight_line_factors
+from bhsplines.priors.laws import normal_nodes
 from bhsplines.runtime.arrays import Array, namespace, pytree, static
 
 POINTS = 192  # of the recursion
@@ -23,8 +24,17 @@ MOST_SUBSTEPS = 1024  # in the longest step
 # The moments are kept after these numbers of substeps. In between, a straight line is off by under 0.3%
 # until the process has mostly forgotten its start.
 LADDER = np.unique(np.round(1.25 ** np.arange(-10, 32))).astype(int)
-NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
-WEIGHTS /= WEIGHTS.sum()
+NODES, WEIGHTS = normal_nodes(5)
+
+
+def straight_line_factors(growth: Array) -> tuple[Array, Array]:
+    """By which a drift whose slope times h is `growth` changes a step's mean from b h, and its variance."""
+    xp = namespace(growth)
+    growth = xp.minimum(growth, 30.0)
+    is_small = xp.abs(growth) < 1e-4
+    safe = xp.where(is_small, 1.0, growth)
+    factor = xp.where(is_small, 1 + growth / 2 + growth**2 / 6, (xp.exp(safe) - 1) / safe)
+    return factor, factor * (1 + growth * factor / 2)
 
 
 @pytree

@@ -21,7 +21,7 @@ from bhsplines.runtime.backend import Backend
 from bhsplines.samplers.blocks.columns import Quadratic
 from bhsplines.samplers.blocks.ridge import learn_scales
 
-MAX_ROUNDS = 25
+MAX_ROUNDS = 25  # a guard against cycling; a poor pilot only slows the sampler
 SETTLED = 0.25  # the squared length of a step, in posterior sds; the expansion about it lands far closer
 NUDGE = 1e-6  # of the functions' sizes, for derivatives
 LEAST_SPARE = 0.05  # of a step that the drift leaves, however far out it starts

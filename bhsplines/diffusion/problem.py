@@ -10,8 +10,8 @@ import numpy as np
 from bhsplines import checks
 from bhsplines.bases import UnitMap
 from bhsplines.diffusion.coefficient import KnownDiffusion, LearntDiffusion
+from bhsplines.diffusion.grid import StateGrid
 from bhsplines.diffusion.inputs import MIN_STEPS, Steps
-from bhsplines.diffusion.lamperti import StateGrid
 from bhsplines.errors import InputError
 from bhsplines.priors import AdaptiveSpline, TruncatedSeries
 from bhsplines.results.curve import Curve
@@ -19,7 +19,7 @@ from bhsplines.samplers.convergence import Convergence
 from bhsplines.series import posterior as series
 
 DIFFUSION_PRIOR = AdaptiveSpline(shapes=False)
-GRID_CELLS = 512
+GRID_CELLS = 512  # four for each term of the drift under its largest default cap
 SAMPLE = 20_000  # steps that stand for the rest in quantiles
 
 

@@ -13,7 +13,7 @@ from bhsplines.inputs.limits import check_limit
 from bhsplines.inputs.numbers import finite_numbers
 
 MAX_VALUES = 250_000_000  # paths x times: 2 GB
-SUBSTEPS = 32
+SUBSTEPS = 32  # an error of 1% where rate x step is a third
 
 
 def simulate_paths(

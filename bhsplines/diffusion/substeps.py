@@ -7,6 +7,7 @@ import numpy as np
 from bhsplines.diffusion.coefficient import KnownDiffusion, LearntDiffusion
 from bhsplines.diffusion.moments import WEIGHTS, Line, substep_length
 from bhsplines.diffusion.problem import DriftProblem
+from bhsplines.priors.laws import normal_nodes
 from bhsplines.regression.smooths import SmoothTerm
 from bhsplines.results.curve import Curve
 from bhsplines.series.conjugate import ConjugateSeries
@@ -14,9 +15,8 @@ from bhsplines.series.conjugate import ConjugateSeries
 TOLERANCE = 0.35  # on the root mean square of the bias, in posterior standard deviations
 NEGLIGIBLE = 0.015  # a bias under this share of the function passes, however narrow the posterior
 FEWEST_SUBSTEPS = 4  # above one; they cost little, and with fewer the quadrature misses rough drifts
-DRAWS = 200
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
-_WEIGHTS /= _WEIGHTS.sum()
+DRAWS = 200  # they give a posterior sd to 5%
+_NODES, _WEIGHTS = normal_nodes(9)
 
 
 class Guess(NamedTuple):

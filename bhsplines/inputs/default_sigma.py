@@ -12,13 +12,13 @@ from bhsplines.inputs.rank import whiten
 from bhsplines.inputs.sides import Side, has_distinct
 
 MOST_SMOOTHS = 10  # each adds to the time of a fit
-ROWS_PER_SMOOTH = 30
+ROWS_PER_SMOOTH = 30  # they give a level of log sigma to 0.13; fewer could show no curve
 MOST_COEFFICIENTS = 80  # so does each of these
 ROWS_PER_COEFFICIENT = 10  # a category with fewer rows cannot show its own sigma
 ROWS_PER_SHRUNK = 5  # on average over a factor's categories
 FEWEST_TO_SHRINK = 4  # categories; from three contrasts on, shrinking them gains (James and Stein, 1961)
 SAME_QUANTITY = 0.99  # the share of one covariate's variance in ranks that another leaves no doubt about
-COMPARED_ROWS = 2000
+COMPARED_ROWS = 2000  # enough to tell whether one covariate is a function of another
 
 
 class _Candidate(NamedTuple):

@@ -29,7 +29,7 @@ from bhsplines.inputs.table import Table, load
 from bhsplines.inputs.transforms import State
 
 PARTS = ("y", "weights", "mean", "sigma", "shape")
-FEWEST_ROWS = 3
+FEWEST_ROWS = 3  # a mean and an sd take two
 
 
 class Arrays(NamedTuple):

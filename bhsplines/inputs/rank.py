@@ -12,8 +12,8 @@ from bhsplines.inputs.names import listing
 # A column counts as explained when what is left of it is below a share of its spread about its mean, or
 # below the rounding of the numbers that went into it. The latter is what a large offset can hide.
 COLLINEAR = 1e-8
-PERFECT_FIT = 1e-11
-ROUNDING = 16 * np.finfo(np.float64).eps
+PERFECT_FIT = 1e-11  # a relative size of the residuals that only rounding leaves
+ROUNDING = 16 * np.finfo(np.float64).eps  # a few operations' worth
 # From this many columns that are zero in all but this share of the rows, sparse algebra is quicker.
 MANY_SPARSE, SPARSE_SHARE = 64, 0.1
 CLEAR = 1e-9  # what is left of a column, over its size; with less, the QR factorisation decides and explains

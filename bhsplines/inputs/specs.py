@@ -9,7 +9,7 @@ from bhsplines import priors
 from bhsplines.errors import InputError
 from bhsplines.inputs.names import shorten, suggestion
 
-LONGEST = 5_000
+LONGEST = 5_000  # characters; far more than a prior for each of the most terms needs
 
 
 def parse_spec(text: str, name: str = "prior") -> Any:

@@ -15,7 +15,7 @@ from bhsplines.bases.series import SeriesBasis
 from bhsplines.runtime.arrays import Array
 
 CHUNK = 16_384  # steps handled at once
-SMOOTH_NODES = 12
+SMOOTH_NODES = 12  # in a cell, which holds about a wave of any product of two functions
 PIECEWISE_NODES = {"haar": 1, "schauder": 3}
 
 

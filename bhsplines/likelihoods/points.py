@@ -9,7 +9,7 @@ import numpy as np
 
 from bhsplines.runtime.arrays import Array, namespace
 
-CHUNK = 4096
+CHUNK = 4096  # points at a time, whose designs then take a few MB
 NODES = 8  # in a cell; with fewer, the square of a cubic is not reproduced, and curvature can turn negative
 WILD = 1.5  # how far eta at a node may be from its cell's average before interpolation means nothing
 

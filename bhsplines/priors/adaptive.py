@@ -19,8 +19,8 @@ from bhsplines.priors.links import FlooredExp, Link
 from bhsplines.priors.protocol import NoiseSummary, Prior
 from bhsplines.priors.term import Term, cosine_modes
 
-MAX_ORDER = 10
-LEVEL_RATE = 0.1
+MAX_ORDER = 10  # far past any use; the code for a spline unrolls as its square
+LEVEL_RATE = 0.1  # for each coefficient: a prior mean of ten intervals
 
 
 @dataclass(frozen=True)

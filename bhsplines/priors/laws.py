@@ -11,6 +11,12 @@ from bhsplines.runtime.arrays import Array, namespace, pytree, special
 LOG_2PI = math.log(2 * math.pi)
 
 
+def normal_nodes(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes and the probabilities of Gauss and Hermite's rule for N(0, 1)."""
+    nodes, mass = np.polynomial.hermite_e.hermegauss(count)
+    return nodes, mass / mass.sum()
+
+
 def standard_normal_logpdf(z: Array) -> Array:
     """The log-density of independent N(0, 1) entries, summed."""
     return -0.5 * (jnp.sum(z * z) + z.size * LOG_2PI)

@@ -12,7 +12,7 @@ from scipy.special import gammaln, log_softmax
 
 from bhsplines import checks
 
-MAX_LEVEL = 1024
+MAX_LEVEL = 1024  # a series' Gram matrix then factorises in a few hundredths of a second
 
 
 class LevelLaw(ABC):

@@ -18,7 +18,7 @@ from bhsplines.priors.laws import LOG_2PI, Dirichlet, Exponential, Gamma, Normal
 from bhsplines.priors.term import Term, along_each_axis
 from bhsplines.runtime.arrays import Array, namespace, pytree, row, static
 
-NODES_PER_INTERVAL = 6
+NODES_PER_INTERVAL = 6  # Gauss-Legendre, exact to degree 11, for coefficients of sd 1
 MOST_NODES_PER_INTERVAL = {1: 60, 2: 24, 3: 12}
 
 

@@ -17,7 +17,7 @@ from bhsplines.priors.protocol import NoiseSummary, Prior
 from bhsplines.priors.term import Term
 from bhsplines.runtime.arrays import Array, pytree, row
 
-DEFAULT_LEVELS = Geometric(0.1)
+DEFAULT_LEVELS = Geometric(0.1)  # a prior mean of ten terms, as for the default spline
 DEFAULT_SCALE = InverseGamma(1.0, 0.25)  # in the natural unit of the function
 
 

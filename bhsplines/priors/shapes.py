@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+# Round weights, chosen on simulated curves. The windows below share the other quarter.
 FLAT_SHARE, LINE_SHARE, EVEN_SHARE = 0.15, 0.2, 0.4
 LOCAL_LEVELS = {24: 1.0, 48: 0.5}  # each with the factor on its shares
 

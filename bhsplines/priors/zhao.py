@@ -17,7 +17,7 @@ from bhsplines.priors.log_spline_terms import log_spline_term
 from bhsplines.priors.protocol import NoiseSummary, Prior
 from bhsplines.priors.term import Term, cosine_modes
 
-LEVEL_RATE = 0.2
+LEVEL_RATE = 0.2  # a prior mean of five intervals; with no decay, each one more adds full roughness
 
 
 class _ClampedSpline(Prior):

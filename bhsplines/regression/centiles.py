@@ -12,7 +12,7 @@ from bhsplines.regression.grids import Covariates, blaming
 from bhsplines.regression.prediction import quantiles
 
 CENTILES = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97)
-MOST_GROUPS = 100
+MOST_GROUPS = 100  # each has 200 rows of the table
 
 
 def fixed_values(covariates: Covariates, at: Mapping[str, Any] | None, *free: str | None) -> dict[str, Any]:

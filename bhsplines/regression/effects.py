@@ -19,7 +19,7 @@ from bhsplines.regression.grids import Covariates, blaming, from_numbers, to_num
 
 STEP = 1e-5  # of a central difference, in sds of the covariate; about the cube root of the rounding
 JUMP = 0.02  # a slope that changes by this share when the step is doubled is that of a jump, not of a curve
-MOST_EFFECTS = 10_000
+MOST_EFFECTS = 10_000  # their draws then take 140 MB by default
 
 
 class _NoSlope(InputError):

@@ -1,10 +1,8 @@
 """The result of `regress`."""
 
-import importlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -24,6 +22,7 @@ from bhsplines.regression.effects import effect_draws
 from bhsplines.regression.hypotheses import coefficients, degrees_of_freedom, judge, of_whole_terms
 from bhsplines.regression.loo import Loo, leave_one_out
 from bhsplines.regression.original import log_jacobian, transform_for
+from bhsplines.regression.plots import RegressionPlots
 from bhsplines.results.curve import Curve
 from bhsplines.results.fit import Fit
 from bhsplines.results.marginals import COLUMNS, Marginals, intervals
@@ -31,7 +30,7 @@ from bhsplines.results.storage import Observed
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class RegressionFit(Fit):
+class RegressionFit(RegressionPlots, Fit):
     """The posterior of a heteroskedastic regression. `print(fit)` shows it on one screen.
 
     Wherever a method takes `new`, it is a DataFrame, a mapping of arrays or a path, and None means
@@ -238,7 +237,7 @@ class RegressionFit(Fit):
         return intervals(draws.to_numpy(), draws.index, prob)
 
     def effect_draws(self, *arguments: Any, **options: Any) -> pd.DataFrame:
-        """The rows of `effects`, with a column for each draw, from which to form differences or ratios."""
+        """The rows of `effects`, for the same arguments, with a column for each draw."""
         return effect_draws(self.estimate, *arguments, **options)
 
     def hypothesis(
@@ -287,34 +286,6 @@ class RegressionFit(Fit):
     @cached_property
     def _loo(self) -> Loo:
         return leave_one_out(self.estimate, float(np.median(self.convergence.ess)))
-
-    def plot(self, **options: Any) -> Any:
-        """The effects, the data and sigma; see `bhsplines.regression.plots.panels.overview`."""
-        return _plots().overview(self.estimate, **options)
-
-    def plot_data(self, x: str | None = None, **options: Any) -> Any:
-        """The data against the covariate `x`, with bands; see `bhsplines.regression.plots.panels.data`."""
-        return _plots().data(self.estimate, x, **options)
-
-    def plot_sigma(self, x: str | None = None, **options: Any) -> Any:
-        """Sigma against the covariate `x`; see `bhsplines.regression.plots.panels.sigma`."""
-        return _plots().sigma(self.estimate, x, **options)
-
-    def plot_terms(self, names: Any = None, **options: Any) -> Any:
-        """Each term with its bands; see `bhsplines.regression.plots.panels.terms`."""
-        return _plots().terms(self.estimate, names, **options)
-
-    def plot_effects(self, x: Any = None, along: str | None = None, **options: Any) -> Any:
-        """Average effects, or one `along` a covariate; see `bhsplines.regression.plots.panels.effects`."""
-        return _plots().effects(self.estimate, x, along, **options)
-
-    def plot_centiles(self, x: str, by: str | None = None, probs: Any = CENTILES, **options: Any) -> Any:
-        """A centile chart; see `bhsplines.regression.plots.panels.chart`."""
-        return _plots().chart(self.estimate, x, by, probs, **options)
-
-    def plot_residuals(self, **options: Any) -> Any:
-        """The quantile residuals; see `bhsplines.regression.plots.panels.residuals`."""
-        return _plots().residuals(self.estimate, **options)
 
     # The protocol of the `maketables` package.
 
@@ -388,8 +359,3 @@ class RegressionFit(Fit):
 
 def _table(names: list[str], values: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(values, pd.Index(names, name="coefficient"), list(COLUMNS))
-
-
-def _plots() -> ModuleType:
-    """Matplotlib is slow to import, so it waits until a plot is wanted."""
-    return importlib.import_module("bhsplines.regression.plots.panels")

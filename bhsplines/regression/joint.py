@@ -24,10 +24,10 @@ from bhsplines.samplers.schedule import TOLERANCE, Sampled, sample_whitened
 from bhsplines.samplers.settings import Sampling
 from bhsplines.samplers.whitened import Draw
 
-CHECKED_DRAWS = 12
+CHECKED_DRAWS = 12  # each is a pass over all the rows; they span the levels visited
 CHECK_ROWS = 16_384  # rows per compiled call
-_PILOT_ROUNDS = 3
-_MAX_HEADROOM_ROUNDS = 8
+_PILOT_ROUNDS = 3  # at new levels; two levels can each point to the other for ever
+_MAX_HEADROOM_ROUNDS = 8  # doublings of a default upper bound on sigma
 
 
 class Framed(NamedTuple):
@@ -129,9 +129,8 @@ OF_SIGMA = Spelling()
 def monitor(problem: Problem, draw: Draw, spelling: Spelling = OF_SIGMA) -> dict[str, np.ndarray]:
     """The quantities that must converge: coefficients, each term along its range, levels and scales."""
     draws, design = problem.in_data_units(draw), problem.design
-    names = zip(
-        design.mean.names, np.moveaxis(draws.mean.linear, 2, 0), strict=False
-    )  # none in sigma's block
+    # Sigma's block has the mean's names, and none of its draws.
+    names = zip(design.mean.names, np.moveaxis(draws.mean.linear, 2, 0), strict=False)
     quantities = {f"beta[{name}]": values for name, values in names}
     of_sigma = Linear.of(draw.coefficients.linear, problem.rows).sigma
     intercept: Array = of_sigma[..., :1] if problem.sigma_prior.has_intercept else 0.0

@@ -19,7 +19,7 @@ from bhsplines.regression.dependent.covariance import Dependence
 from bhsplines.regression.draws import ALONE, Estimate, LeftOut
 from bhsplines.regression.mixture import log_mean_exp
 
-MIN_DRAWS = 100
+MIN_DRAWS = 100  # Pareto smoothing fits the largest fifth of them
 # Smoothing costs far more than the rest. Past this many rows it is kept for those that can need it:
 # where some importance weight is more than _EVEN times their average.
 ALWAYS_SMOOTH_ROWS = 5_000

@@ -16,7 +16,7 @@ from bhsplines.priors.laws import LOG_2PI
 
 _DEGREE = 8  # of the polynomial that stands in for the distribution function near a quantile
 _LAST_STEP = 5e-3  # in scales; Halley's method leaves an error of about its cube
-_MAX_STEPS = 80
+_MAX_STEPS = 80  # enough for bisection alone to exhaust double precision
 _MAX_HALVINGS = 8  # of the polynomial's interval
 _LATTICE = 89, 55  # Fibonacci numbers: so many points, a step of the second apart, fill a square most evenly
 

@@ -24,7 +24,7 @@ from bhsplines.samplers.reversible_jump import Position
 from bhsplines.samplers.term_frames import minimise
 from bhsplines.samplers.whitened import Draw
 
-MAX_SLOPE = 0.3
+MAX_SLOPE = 0.3  # of the log posterior per sd, which is about the distance from the mode in sds
 
 
 @one_blas_thread()

@@ -16,7 +16,7 @@ from bhsplines.regression.problem import Problem
 
 ROWS, DRAWS = 500, 100  # looked at, evenly through the data and the chains
 NEAR = 0.1  # sigma within this fraction of a bound presses against it
-MISFIT_ERRORS = 4.0
+MISFIT_ERRORS = 4.0  # standard errors, which chance passes under once in 10,000
 
 
 def gather_notes(

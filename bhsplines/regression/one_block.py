@@ -105,9 +105,8 @@ class OneBlock:
         places = places_of(layout, *self.sides, [matrix.width for matrix in matrices])
         for _ in range(MAX_STEPS):
             quadratic = _expansion(self._derivatives(marginals), marginals, matrices, places)
-            fit = learn_scales(layout, quadratic.with_prior(self.problem.linear_prior), marginals.log_scale)[
-                0
-            ]
+            quadratic = quadratic.with_prior(self.problem.linear_prior)
+            fit = learn_scales(layout, quadratic, marginals.log_scale)[0]
             *means, of_law = (fit.parameters[own] for own in places)
             *roots, root_of_law = (fit.root[own] for own in places)
             means = [*map(DesignMatrix.__matmul__, matrices, means), of_law if of_law.size else np.zeros(1)]

@@ -18,6 +18,7 @@ from bhsplines.inputs.response import Transform
 from bhsplines.inputs.transforms import learn_polynomials
 from bhsplines.likelihoods.laws import NormalLaw
 from bhsplines.likelihoods.shaped_law import ShapedLaw
+from bhsplines.priors.laws import normal_nodes
 from bhsplines.regression.draws import ALONE, Estimate
 from bhsplines.regression.residuals import Fitted
 
@@ -25,12 +26,7 @@ UNITS = ("model", "original")
 NODES = 12  # of a Gaussian quadrature, which has the residuals' first 23 moments
 
 
-def _normal_nodes(count: int) -> tuple[np.ndarray, np.ndarray]:
-    nodes, mass = np.polynomial.hermite_e.hermegauss(count)
-    return nodes, mass / mass.sum()
-
-
-_OF_THE_MEAN, _NORMAL = _normal_nodes(5), _normal_nodes(NODES)
+_OF_THE_MEAN, _NORMAL = normal_nodes(5), normal_nodes(NODES)
 
 
 def transform_for(fit: Estimate, units: str) -> Transform:

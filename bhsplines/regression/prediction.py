@@ -12,6 +12,7 @@ from bhsplines import checks
 from bhsplines.errors import DataWarning, InputError, quietly, warn
 from bhsplines.inputs import ReadOptions, read_table
 from bhsplines.inputs.design import PARTS
+from bhsplines.inputs.numbers import finite_numbers
 from bhsplines.inputs.response import Transform
 from bhsplines.likelihoods.laws import ErrorLaw
 from bhsplines.regression import mixture
@@ -124,7 +125,7 @@ def _mean_without_new_groups(rows: Pass, probs: tuple[float, ...]) -> np.ndarray
 
 
 def quantiles(fit: Estimate, new: Any, probs: Any, units: str, read: ReadOptions | None) -> pd.DataFrame:
-    probs, transform = _numbers("probs", probs), transform_for(fit, units)
+    probs, transform = finite_numbers(probs, "probs", least=1), transform_for(fit, units)
     for prob in probs.tolist():
         checks.number("Each of probs", prob, 0, 1)
     rows = _weighted(fit, new, _NEW_RESPONSE, read)
@@ -137,7 +138,7 @@ def quantiles(fit: Estimate, new: Any, probs: Any, units: str, read: ReadOptions
 
 
 def density(fit: Estimate, new: Any, y_grid: Any, units: str, read: ReadOptions | None) -> pd.DataFrame:
-    y_grid, transform = _numbers("y_grid", y_grid), transform_for(fit, units)
+    y_grid, transform = finite_numbers(y_grid, "y_grid", least=1), transform_for(fit, units)
     rows = _weighted(fit, new, _NEW_RESPONSE, read)
     with np.errstate(all="ignore"):
         is_possible = np.isfinite(points := transform.forward(y_grid))
@@ -239,13 +240,3 @@ def _has_column(new: Any, name: str, read: ReadOptions | None) -> bool:
     except InputError:
         return False
     return True
-
-
-def _numbers(name: str, values: Any) -> np.ndarray:
-    try:
-        array = np.atleast_1d(np.asarray(values, dtype=float))
-    except (TypeError, ValueError):
-        array = np.empty(0)
-    if array.ndim != 1 or not array.size or not np.isfinite(array).all():
-        raise InputError(f"{name} must be one finite number or a list of them; got {values!r:.80}.")
-    return array

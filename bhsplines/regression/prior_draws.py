@@ -12,7 +12,7 @@ from bhsplines.priors import AdaptiveSpline, NoiseSummary, Prior
 from bhsplines.regression.smooths import check_table_size
 from bhsplines.results.curve import Curve
 
-MAX_DRAWS = 100_000
+MAX_DRAWS = 100_000  # 1.3 GB on the default grid of a surface
 GRID_POINTS = {1: 201, 2: 41, 3: 11}  # per axis
 # With no data, defaults that would come from the data are those for noise of about 1.
 UNIT_NOISE = NoiseSummary(unit=1.0, floor=0.0, peak=lambda: 1.0)

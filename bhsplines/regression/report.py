@@ -13,7 +13,7 @@ from bhsplines.regression.hypotheses import coefficients
 from bhsplines.results.curve import Curve
 from bhsplines.results.fit import format_summary
 
-MAX_COEFFICIENTS = 24
+MAX_COEFFICIENTS = 24  # this and the next keep a printed fit to about one screen
 MAX_TERMS = 12
 
 

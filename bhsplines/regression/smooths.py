@@ -21,6 +21,7 @@ from bhsplines.results.curve import Curve
 
 MAX_TABLE = 50_000_000  # levels x parameters^2 of one term: 400 MB of frames
 SIGMA_PRIOR = AdaptiveSpline()
+# A mean is usually smoother than a log sigma, and can vary by many times the residuals' size.
 MEAN_PRIOR = AdaptiveSpline(scale=HalfCauchy(1.0), decay=2.0, shapes=False)
 
 PriorChoice = Prior | Mapping[str, Prior] | None

@@ -19,9 +19,7 @@ from bhsplines.runtime.arrays import Array, namespace
 from bhsplines.runtime.stacks import vecmat
 
 HIGH_LEVERAGE = 10  # times the average
-ABSORBED = (
-    1e-7  # the share of a column's spread that fixed effects leave when only their solver's error is left
-)
+ABSORBED = 1e-7  # of a column's spread; if fixed effects leave less, that is their solver's error
 WILDEST = 3e6  # residual sds between the fits with and without the rows of high leverage
 
 # Prior standard deviations on the unit-free scale.
@@ -160,9 +158,8 @@ class Starts(NamedTuple):
                     "covariate too far from the rest to be fitted with them. Correct it, drop it, or "
                     "transform the column."
                 )
-            if (
-                other @ other > 1
-            ):  # the columns are whitened, so the fitted values move by over one residual sd
+            # The columns are whitened, so this asks whether the fitted values move by over one residual sd.
+            if other @ other > 1:
                 means.append(np.linalg.solve(matrix.gram(weight), matrix.sums(weight * (columns @ other))))
         return cls(means, is_high & (len(means) > 1))
 

@@ -46,9 +46,7 @@ def statistic(fit: Estimate, key: str) -> Any:
         case "N":
             return len(fit.data)
         case "sigma":
-            return (
-                fit.design.sigma.text if fit.design.sigma.columns else "constant"
-            )  # "1" would read as a value
+            return fit.design.sigma.text if fit.design.sigma.columns else "constant"
         case "se_type":
             kind, ways = covariance(fit).values()
             return f"by: {'+'.join(ways)}" if ways else kind

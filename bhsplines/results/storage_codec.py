@@ -35,7 +35,7 @@ KINDS = {
     "known_diffusion": "bhsplines.diffusion.coefficient:KnownDiffusion",
     "learnt_diffusion": "bhsplines.diffusion.coefficient:LearntDiffusion",
     "steps": "bhsplines.diffusion.inputs:Steps",
-    "grid": "bhsplines.diffusion.lamperti:StateGrid",
+    "grid": "bhsplines.diffusion.grid:StateGrid",
     "series_basis": "bhsplines.bases:SeriesBasis",
     "convergence": "bhsplines.samplers.convergence:Convergence",
     "curve": "bhsplines.results.curve:Curve",

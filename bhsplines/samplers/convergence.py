@@ -9,7 +9,7 @@ import pandas as pd
 
 from bhsplines.samplers.diagnostics import diagnose_with_tails
 
-MAX_R_HAT = 1.01
+MAX_R_HAT = 1.01  # as Vehtari et al. (2021) advise
 # Of `target_ess`, for the tails and for the proposals' weights. By default it gives the 400 of
 # Vehtari et al. (2021).
 SECONDARY_SHARE = 0.4

@@ -1,8 +1,7 @@
 """Second-order expansions of a regression's log-likelihood, point by point.
 
 The likelihood depends on three predictors, here called sides: the mean, sigma's eta, and the law's
-parameter.
-Derivatives are averaged over the posterior spread of the first two, as in Gaussian variational
+parameter. Derivatives are averaged over the posterior spread of the first two, as in Gaussian variational
 inference. That centres the frames on the posterior's mean, not its mode, which for sigma is biased
 low and runs to zero wherever the mean can fit a row exactly.
 """
@@ -85,8 +84,8 @@ def expand(
 def guard(expansion: Expansion, points: Points, spread: Spread) -> Expansion:
     """Add curvature in eta at points where sigma is poorly known and the residuals are small.
 
-    To second order such a point is a slope without end, and would lend fine levels and large scales
-    an evidence that they do not have.
+    The quadratic expansion of such a point's log-likelihood is nearly linear, so it grows without bound as
+    sigma falls. Fine levels and large scales would then get far too high an approximate evidence.
     """
     slope = jnp.minimum(expansion.gradient[SIGMA].sum(0), 0.0)
     extra = jnp.minimum(spread.eta / LOOSE_ETA, 1.0) ** 2 * slope**2 / jnp.maximum(points.count, 1.0)

@@ -1,4 +1,8 @@
-"""Find the frames that whiten a regression's posterior at every level and scale."""
+"""Find the frames that whiten a regression's posterior at every level and scale.
+
+A frame is a Laplace approximation N(m, P^-1) to the parameters' posterior given a level and a scale. The
+sampler moves z in m + P^(-1/2) z, which is close to N(0, I) at every level.
+"""
 
 import functools
 from collections.abc import Callable

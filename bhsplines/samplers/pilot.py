@@ -14,11 +14,11 @@ from bhsplines.runtime.arrays import Array, namespace
 from bhsplines.samplers import expansion as ex
 from bhsplines.samplers.linalg import inverse_cholesky
 
-MAX_ITERATIONS = 150
+MAX_ITERATIONS = 150  # a guard; a poor pilot only slows the sampler
 TOLERANCE = 0.01  # on the squared length of a Newton step, in posterior standard deviations
 SCALE_TOLERANCE = 0.1  # on the change of a log-scale
-MAX_ETA_SPREAD = 1.0
-BOX_MARGIN = 15.0
+MAX_ETA_SPREAD = 1.0  # an sd of eta, beyond which its normal approximation means little
+BOX_MARGIN = 15.0  # softnesses outside a `Box`, where the fold's slope is down to 3e-7
 
 
 class Pilot(NamedTuple):

@@ -126,7 +126,7 @@ def widened(proposal: JumpProposal, power: float = 0.25) -> JumpProposal:
 
 
 def sharpened(proposal: JumpProposal) -> JumpProposal:
-    """The proposal with its probabilities squared, which leaves out the places that only defend it."""
+    """The proposal with its probabilities squared, so that no chain starts in its defensive tails."""
     return JumpProposal(*_tabulate(jax.nn.softmax(2 * proposal.log_prob, axis=(1, 2))), *proposal[3:])
 
 

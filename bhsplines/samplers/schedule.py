@@ -22,14 +22,14 @@ from bhsplines.samplers.settings import Sampling
 from bhsplines.samplers.sweep import Sweep, Target, Tuning, choose_tuning
 
 INDEPENDENT, TUNED, EXACT = "independent jumps", "jumps and moves", "exact draws"
-WARM_UP = 60
-LONG_WARM_UP = 400
+WARM_UP = 60  # iterations; the frames have done all the tuning but the step size
+LONG_WARM_UP = 400  # for the last kernel, which runs only where the frames are poor
 TRIAL = 64  # draws that measure the acceptance rate of independent proposals
-INDEPENDENT_RATE = 0.3
+INDEPENDENT_RATE = 0.3  # an acceptance rate at which a draw takes five proposals, the cost of a sweep
 MORE_TRIES = 4  # times as many proposals for each draw, if a chain stuck
 POOR_ESS_PER_DRAW = (0.25, 0.1)  # for independent proposals, and for tuned moves
 TOLERANCE = 0.05  # on the range, over draws, of the error that a shortcut makes in the log-likelihood
-CAREFUL = Tuning(target_acceptance=0.92, turn=1.8)
+CAREFUL = Tuning(target_acceptance=0.92, turn=1.8)  # shorter steps and longer paths, for funnels
 
 Monitor = Callable[[Any], Mapping[str, np.ndarray]]
 IsPoor = Callable[[float, int], bool]  # from the smallest ESS, and the draws per chain

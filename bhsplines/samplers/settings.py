@@ -9,7 +9,7 @@ from tqdm import tqdm
 from bhsplines import checks
 from bhsplines.errors import InputError
 
-MAX_CHAINS = 4096
+MAX_CHAINS = 4096  # about as many as a GPU runs side by side
 MAX_VALUES = 250_000_000  # chains x draws x parameters: 2 GB of draws
 DRAWS_PER_ESS = 100  # with draws=None, sampling stops at this many draws for each one of target_ess
 MIN_DRAWS = 200  # per chain; fewer make R-hat too noisy to pass

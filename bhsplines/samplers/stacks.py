@@ -1,4 +1,7 @@
-"""What the samplers of stacks share: each lane's random numbers, and how its chains did."""
+"""What the samplers of stacks share: each lane's random numbers, and how its chains did.
+
+A stack is data sets of one padded shape, as arrays with a leading axis. A lane is one of those data sets.
+"""
 
 import hashlib
 from collections.abc import Callable, Sequence

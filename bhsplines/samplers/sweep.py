@@ -12,10 +12,10 @@ from bhsplines.runtime.threads import library
 from bhsplines.samplers import moves, reversible_jump
 from bhsplines.samplers.reversible_jump import JumpProposal, JumpState, Position
 
-QUARTER_TURN = math.pi / 2
-MAX_STEPS = 48
-MAX_JUMPS = 4
-_GOLDEN = (math.sqrt(5) - 1) / 2
+QUARTER_TURN = math.pi / 2  # it gives an independent draw where the frame is exact
+MAX_STEPS = 48  # of a trajectory, which bounds the time of an iteration
+MAX_JUMPS = 4  # in an iteration, where they are seldom accepted
+_GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread most evenly over a circle
 
 
 class Target(Protocol):

@@ -13,9 +13,9 @@ from bhsplines.runtime.arrays import Array
 from bhsplines.runtime.threads import library
 from bhsplines.samplers.linalg import eigh, padded_eigh
 
-SCALE_CELLS = 64
+SCALE_CELLS = 64  # over the range below, each is a step of 15% in the scale
 SCALE_RANGE = (-6.0, 3.0)  # about the pilot's log-scale; the end cells cover the rest
-_MODE_ITERATIONS = 60
+_MODE_ITERATIONS = 60  # this and the next bound the time of a frame, which only shapes proposals
 _MEAN_ITERATIONS = 4
 
 

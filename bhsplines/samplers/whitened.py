@@ -14,7 +14,7 @@ from bhsplines.samplers.pilot import membership, split
 from bhsplines.samplers.reversible_jump import JumpProposal, Position
 from bhsplines.samplers.term_frames import TermFrame
 
-PROBES = 20
+PROBES = 20  # points at which each curve must converge; a curve has few more free directions
 
 
 def probe_points(d: int) -> np.ndarray:

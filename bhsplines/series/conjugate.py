@@ -80,9 +80,8 @@ class ConjugateSeries:
         xp, size, below = self._xp, self.term.size, self.table.ravel().cumsum()
         cell, level = xp.divmod(xp.searchsorted(below, uniform * below[-1]), len(self._levels))
         terms = row(self._levels, level)
-        is_used = (
-            np.arange(size) < terms[:, None]
-        )  # zeros past a draw's level stay so under back-substitution
+        # Zeros past a draw's level stay so under back-substitution.
+        is_used = np.arange(size) < terms[:, None]
         if xp is np and self._gram.ndim > 1:
             v = np.zeros(z.shape)
             for i, rows in by_value(cell):

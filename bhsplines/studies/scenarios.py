@@ -19,8 +19,8 @@ from bhsplines.studies.distances import hellinger, kullback_leibler
 
 BETA = {"Intercept": 1.0, "x": 2.0, "z": -1.0}
 MOST_ROWS = 100_000_000
-PATH_STEPS = 1000
-SCORED_DRAWS = 500
+PATH_STEPS = 1000  # a long path is cut into these, which are simulated side by side
+SCORED_DRAWS = 500  # their Monte Carlo error is small beside a replicate's own
 DISTANCE_DRAWS = 100  # enough for a posterior mean whose own spread is the replicates'
 
 

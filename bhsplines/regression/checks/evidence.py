@@ -1,8 +1,8 @@
 """Does sigma depend on each term? Score tests, which need no refit and no normal errors.
 
 The residuals are scaled by sigma without the term, and their sizes become scores.
-An F test then asks whether the term's columns explain the scores once the other terms'
-columns have had their turn. A smooth's columns are its first few cosines, tried at three sizes.
+An F test then asks whether the term's columns explain the scores beyond the other terms'
+columns. A smooth's columns are its first few cosines, tried at three sizes.
 """
 
 import itertools
@@ -20,8 +20,8 @@ from bhsplines.regression.residuals import Fitted
 from bhsplines.samplers.blocks.ridge import generalised_root
 
 MAX_ROWS = 200_000  # beyond which a fixed random sample is tested
-_MAX_CELLS = 30_000_000
-_OWN_MEAN = 0.1  # a leverage
+_MAX_CELLS = 30_000_000  # rows x columns of the tests: 240 MB
+_OWN_MEAN = 0.1  # a leverage, above which a fitted mean follows its own row too closely to test on
 _FEWEST_FOR_SHAPE = 200  # rows; with fewer, a fourth power's average is too far from normal for a test
 _WORTH_A_SHAPE = 0.002  # in log score a row: about what the terms of a shape cost on a thousand rows
 _SIZES = np.array([1, 3, 8])  # times (covariates + 1)
@@ -73,7 +73,7 @@ def heteroskedasticity(fit: Estimate, fitted: Fitted, leverage: np.ndarray, show
     eta = np.sum(fitted.eta_parts, 0)
     residual = (fitted.residual * np.sqrt(fitted.weights))[rows] / np.sqrt(1 - leverage[rows])
 
-    # The other terms have risen to meet the largest squares, which would make chance look like evidence.
+    # Each row's own pull on sigma is taken out, or the other terms' overfitting would pass for evidence.
     held_out = residual if fit.left_out is None else residual * np.exp(fit.left_out.pull[rows])
 
     def given_the_rest(i: int) -> float:

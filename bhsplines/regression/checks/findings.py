@@ -20,9 +20,9 @@ from bhsplines.regression.pilot.wild import WILD
 from bhsplines.regression.residuals import Fitted
 from bhsplines.results.output import printable
 
-WIDTH = 100
-_LEFT_OVER = 1e-3
-_SHOWN = 3
+WIDTH = 100  # of printed text
+_LEFT_OVER = 1e-3  # a p-value; low, since every printed fit runs these tests unasked
+_SHOWN = 3  # rows that a finding names
 _FEW_CLUSTERS = 6  # with fewer, their t law has no fourth moment
 
 

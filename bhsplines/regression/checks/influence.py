@@ -17,9 +17,9 @@ LARGE_SHIFT = 1.0  # in posterior sds
 # often give one of those, and seldom this many.
 LARGE_ROBUST_SHIFT = 2.5
 FALSE_ALARMS = 0.005  # of an outlier, for all rows together
-_FAR = 20
+_FAR = 20  # times the usual largest residual: more than a misplaced decimal point gives
 _TAIL_ROWS = 25  # that show how the largest residuals are spaced
-_MOST_OUTLIERS = 5
+_MOST_OUTLIERS = 5  # more are the law's own tail
 
 
 def influential_rows(fit: Estimate, fitted: Fitted, contrast: Contrast) -> pd.DataFrame:

@@ -25,8 +25,8 @@ _SUSPECT = 0.1  # for each one, once the mean is in doubt
 _NEGLIGIBLE = 0.2  # in posterior sds: covers Monte Carlo error, and sigma's being estimated
 _SMALL_CATEGORY = 30  # rows; in fewer, one row is bound to move the category's coefficient
 _BENT = 0.5  # the leverage from which a smooth without its prior bends to a row
-_SHOWN = 6
-_FOLLOWED = 24
+_SHOWN = 6  # coefficients that the finding names
+_FOLLOWED = 24  # coefficients whose errors are kept row by row: as many as are printed
 
 
 class Contrast:
@@ -68,7 +68,7 @@ class Contrast:
         estimate = np.where(unknown, np.nan, mean + wanted @ plain.solution)
         error, z_score = np.where(unknown, np.nan, np.sqrt(hc3)), (estimate - mean) / np.sqrt(gap)
         p_value = 2 * stdtr(fitted.dependence.df if fitted.dependence else np.inf, -np.abs(z_score))
-        # One clear disagreement opens the case; then each coefficient is judged alone.
+        # Nothing is flagged unless one coefficient differs after Bonferroni's correction.
         disagrees = (p_value < _SUSPECT) & (p_value < FALSE_ALARMS * _shares(fit.design.mean)).any()
         table = {"mean": mean, "sd": sd, "least_squares": estimate, "hc3": error, "gain": error / sd}
         index = pd.Index(fit.design.mean.names, name="coefficient")

@@ -9,9 +9,9 @@ from bhsplines.regression.draws import Estimate
 from bhsplines.regression.residuals import Fitted
 from bhsplines.runtime.stacks import totals
 
-FALSE_ALARMS = 0.001
+FALSE_ALARMS = 0.001  # low, since every fit runs this test and warns of it
 MATTERS = 1.15  # a factor on the intervals, at which those of 95% cover 91%
-FEWEST_ROWS = 20
+FEWEST_ROWS = 20  # with fewer, only a correlation near one would be beyond chance
 # With so many groups, chance makes a clustered standard error so much too large under once in 1,000.
 FEWEST_GROUPS, FAR_WIDER = 10, 1.8
 SORTED = 0.9  # the share of the response's steps that go one way

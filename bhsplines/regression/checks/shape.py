@@ -11,10 +11,10 @@ from bhsplines.regression.residuals import Fitted
 
 # A finding must be both beyond chance and large enough to matter, as a million rows detect anything.
 _CHANCE = 1e-3
-_TAIL_FACTOR = 1.5
-_SKEW = 0.3
-_EXCESS_KURTOSIS = 0.7
-HEAP = 0.1
+_TAIL_FACTOR = 1.5  # a 2.5% tail that holds 3.75%
+_SKEW = 0.3  # it moves a 2.5% limit by 0.14 sd
+_EXCESS_KURTOSIS = 0.7  # normal errors' bands for sigma are then 14% too short
+HEAP = 0.1  # of the rows: four times a tail's share, so that it can swallow a limit
 _LIMITS = (0.005, 0.025, 0.975, 0.995)
 _USE_DEFAULT = 'errors="robust" allows for that'
 

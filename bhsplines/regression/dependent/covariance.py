@@ -27,8 +27,8 @@ class Scores(NamedTuple):
 
     ways: list[np.ndarray]  # one; or two ways of clustering, and their intersection
     assumed: Any = 0.0  # the covariance that the model supplies, where the residuals show none
-    stretch: Any = 1.0  # on each direction's sd, where fewer clusters decide it than there are
-    inner: Any = 0.0  # each row's leverage in the directions that its cluster alone decides
+    stretch: Any = 1.0  # a factor on each direction's sd, where a few clusters dominate it
+    inner: Any = 0.0  # each row's leverage in the directions that no other cluster informs
 
     def stretched(self) -> np.ndarray:
         """The covariance that intervals should have."""

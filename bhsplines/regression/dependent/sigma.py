@@ -59,7 +59,7 @@ def tempered(
             # normal errors, their correlation is the square of the residuals'.
             normal = (equicorrelated(codes, unit, share**2).sum(0) for codes, share in shares)
             variances = np.max([scores.covariance().diagonal(), *normal], axis=0)
-            # One power serves a term's slow and quick directions, so it is their average.
+            # The likelihood has one tempering power, so the variances are averaged over the directions.
             spread = max(
                 variances.mean() * dependence.widening * (1 if factors else np.max(scores.stretch) ** 2),
                 slope,

@@ -20,14 +20,14 @@ from bhsplines.samplers.blocks.columns import Columns, Quadratic
 from bhsplines.samplers.blocks.ridge import Ridge, learn_scales
 from bhsplines.samplers.linalg import positive_part
 
-MAX_ROUNDS = 30
+MAX_ROUNDS = 30  # a guard against cycling; `fit.sampler` shows if it was reached
 MAX_STEPS = 25  # of sigma's fit within a round
 # A round may change log sigma by this share of its posterior sd, plus a change too small to move a weight.
 SETTLED, NEGLIGIBLE = 0.15, 0.03
-HIDDEN = 0.002  # parameters for each cluster, which is the most share of sigma^2 that they can hide
+HIDDEN = 0.002  # parameters per cluster; fewer shrink the squared residuals by under this share
 WITH_EFFECTS = 0.1  # the share of NEGLIGIBLE that is left where group effects are fitted
 FIRST_LOG_SD = -0.35  # of random intercepts, at which they hold half of the residuals' variance
-WILD_ROUNDS = 3  # in which wild rows keep a bounded say, so that sigma can rise to rows that only seem so
+WILD_ROUNDS = 3  # in which suspected wild rows still inform sigma, since a large sigma may explain them
 OBSERVED = 0.75  # the share of the observed curvature in an expansion, beside the expected
 MAX_SPREAD = 0.5  # a variance of log sigma beyond which its normal approximation means little
 
@@ -209,7 +209,7 @@ def alternate(
     is_log_linear: bool = True,
     most: int = MAX_ROUNDS,
 ) -> Pilot:
-    """Wild rows keep a bounded say for `trial` rounds."""
+    """For `trial` rounds, the truncated squares of wild rows still count in sigma."""
     xp, weight, ties, blur = namespace(blocks.y), blocks.weight, blocks.ties, blocks.blur
 
     def one_round(done: Array, last: Start) -> tuple[Start, tuple, Array]:

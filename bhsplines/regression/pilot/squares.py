@@ -1,4 +1,7 @@
-"""What the squared residuals say about sigma, and how much."""
+"""What the squared residuals say about sigma, and how much.
+
+A row's pull is how far it has moved the estimate of log sigma at its own covariates.
+"""
 
 from typing import NamedTuple
 
@@ -6,7 +9,7 @@ from bhsplines.runtime.arrays import Array, namespace
 from bhsplines.runtime.stacks import ranked
 
 LEAST_BOUND = 9.0  # on a squared residual, in sigma^2: normal errors seldom reach it
-MOST_REMOVED = 0.75  # of sigma^2 by one row: the prior, which the formula leaves out, holds the rest
+MOST_REMOVED = 0.75  # of sigma^2 by leaving out one row; the formula ignores the prior, and can reach 1
 
 
 class Squares(NamedTuple):

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from scipy.optimize import isotonic_regression
 
 from bhsplines.inputs.categories import label_of
-from bhsplines.regression.centiles import CENTILES, centiles, fixed_values
+from bhsplines.regression.centiles import centiles, fixed_values
 from bhsplines.regression.draws import Estimate
 from bhsplines.regression.grids import Covariates, to_numbers
 from bhsplines.regression.original import transform_for
@@ -26,18 +26,13 @@ LABEL_POINTS = 8  # between labels: their height, with room for the layout to sh
 def chart(
     fit: Estimate,
     x: str,
-    by: str | None = None,
-    probs: Any = CENTILES,
+    by: str | None,
+    probs: Any,
     *,
-    at: Mapping[str, Any] | None = None,
-    units: str = "model",
+    at: Mapping[str, Any] | None,
+    units: str,
     **where: Any,
 ) -> Figure:
-    """Centiles against the column `x` over the data, with a panel for each value of `by`.
-
-    Other covariates are held at typical values or as in `at`. Each point is moved there, keeping its
-    centile.
-    """
     table, transform, covariates = (
         centiles(fit, x, by, probs, units, at),
         transform_for(fit, units),

@@ -21,25 +21,20 @@ from bhsplines.results.marginals import intervals
 from bhsplines.runtime.arrays import sample_rows
 
 MOST_LINES = 16  # in the main plot
-ALONG_POINTS, ALONG_ROWS = 40, 2000
+ALONG_POINTS, ALONG_ROWS = 40, 2000  # each point averages over so many rows
 
 
 def effects(
     fit: Estimate,
-    x: str | Sequence[str] | None = None,
-    along: str | None = None,
+    x: str | Sequence[str] | None,
+    along: str | None,
     *,
-    on: str = "mean",
-    by: str | None = None,
-    units: str = "model",
-    prob: float = 0.95,
+    on: str,
+    by: str | None,
+    units: str,
+    prob: float,
     **where: Any,
 ) -> Figure:
-    """The average effects of `x`, or of every covariate, with their intervals.
-
-    With `along`, the effect of one covariate as every row is moved along that column, which may be `x`
-    itself. `by` gives each subgroup its own effect.
-    """
     checks.number("prob", prob, 0, 1)
     covariates, options = Covariates(fit), {"on": on, "by": by, "units": units}
     covariates.check("`along`", along)

@@ -1,4 +1,4 @@
-"""Plots of a regression. Each draws on `ax=` (one for each panel) or `figure=` if given."""
+"""The data, sigma and the residuals of a regression. `RegressionPlots` documents the arguments."""
 
 import warnings
 from typing import Any
@@ -14,26 +14,16 @@ from bhsplines.errors import DataWarning
 from bhsplines.regression.draws import Estimate
 from bhsplines.regression.grids import Covariates
 from bhsplines.regression.plots.axes import HELD, caption, coloured, label_axis
-from bhsplines.regression.plots.centiles import chart
-from bhsplines.regression.plots.effects import effects, of_the_mean, overview_panel
-from bhsplines.regression.plots.terms import terms
+from bhsplines.regression.plots.effects import of_the_mean, overview_panel
 from bhsplines.regression.prediction import predict
 from bhsplines.regression.residuals import Fitted, moved
 from bhsplines.results import style
-
-__all__ = ["chart", "data", "effects", "overview", "residuals", "sigma", "terms"]
 
 MOST_PANELS = 12
 QQ_POINTS = 1000  # in each tail and between them
 
 
-def overview(
-    fit: Estimate, x: str | None = None, *, by: str | None = None, prob: float = 0.95, **where: Any
-) -> Figure:
-    """The mean's effects, the panel of `data`, and those of `sigma`: six panels at most.
-
-    The effects are left out where `data` shows the mean's only covariate, or `x` is given.
-    """
+def overview(fit: Estimate, x: str | None, *, by: str | None, prob: float, **where: Any) -> Figure:
     covariates = _covariates(fit, x, by, prob)
     has_others = x is None and set(covariates.of_terms("mean")) - {_first(covariates)}
     draws = of_the_mean(covariates) if has_others else None
@@ -47,25 +37,14 @@ def overview(
     return figure
 
 
-def data(
-    fit: Estimate, x: str | None = None, *, by: str | None = None, prob: float = 0.95, **where: Any
-) -> Figure:
-    """The response against the column `x`, with the mean, its band, and the band of a new observation.
-
-    Other covariates and the weight are held at their median or commonest value. Each point is moved to
-    where it would lie at those values, keeping its standardised residual, so the band should hold `prob`
-    of the points. `by` names a category to draw in colours.
-    """
+def data(fit: Estimate, x: str | None, *, by: str | None, prob: float, **where: Any) -> Figure:
     covariates = _covariates(fit, x, by, prob)
     figure, (ax,) = style.panels(1, **where)
     _data(ax, covariates, x, by, prob)
     return figure
 
 
-def sigma(
-    fit: Estimate, x: str | None = None, *, by: str | None = None, prob: float = 0.95, **where: Any
-) -> Figure:
-    """Sigma against the column `x`, or against each of its covariates, with the others at typical values."""
+def sigma(fit: Estimate, x: str | None, *, by: str | None, prob: float, **where: Any) -> Figure:
     covariates = _covariates(fit, x, by, prob)
     along = _sigma_axes(covariates, x)[:MOST_PANELS]
     figure, axes = style.panels(len(along), **where)
@@ -74,8 +53,7 @@ def sigma(
     return figure
 
 
-def residuals(fit: Estimate, *, prob: float = 0.95, **where: Any) -> Figure:
-    """The quantile residuals against normal quantiles, with a pointwise band, and against the fitted mean."""
+def residuals(fit: Estimate, *, prob: float, **where: Any) -> Figure:
     checks.number("prob", prob, 0, 1)
     fitted = Fitted.of(fit)
     z, count = fitted.quantile_residual, len(fitted.y)

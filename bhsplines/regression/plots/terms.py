@@ -20,7 +20,7 @@ from bhsplines.results.curve import Curve
 from bhsplines.runtime.arrays import sample_rows
 
 SURFACE_POINTS = 50  # per axis
-SURFACE_DRAWS = 1000
+SURFACE_DRAWS = 1000  # they give its sd to 2%
 SLICES = (0.1, 0.5, 0.9)  # quantiles of a third covariate
 
 
@@ -33,15 +33,7 @@ class _Term:
     effect: str  # what its values add to
 
 
-def terms(
-    fit: Estimate, names: str | Sequence[str] | None = None, *, prob: float = 0.95, **where: Any
-) -> Figure:
-    """The smooth terms of the mean and of sigma, or those in `names`, spelt as in `fit.levels()`.
-
-    A curve has its median, a pointwise band, and a simultaneous band that holds `prob` of the whole
-    curves. A surface has its posterior mean and sd. A term of three covariates has its posterior mean at
-    the 10%, 50% and 90% points of the third. It draws on `ax=` or `figure=` if given.
-    """
+def terms(fit: Estimate, names: str | Sequence[str] | None, *, prob: float, **where: Any) -> Figure:
     checks.number("prob", prob, 0, 1)
     if not fit.draws.curves:
         raise InputError("This fit has no smooth terms. plot_data and plot_sigma show its linear ones.")

@@ -41,8 +41,8 @@ class DependentMean(NamedTuple):
             return cls(blocks, fit, directions, scores, fit.quadratic)
         covariance = scores.stretched() + hidden_by_ties(blocks.ties, fit, directions, spread)
         if dependence is not None:
-            # Few clusters cannot show how many directions go together, and a singular estimate would pin a
-            # curve to its noise. So a curve's directions keep only the share of that which they can show.
+            # With few clusters the estimated covariance is singular, and would claim to know some directions
+            # of a curve exactly. So its off-diagonal entries are shrunk by 1 - directions / df.
             kept = np.full(covariance.shape, max(1 - len(covariance) / dependence.df, 0.0))
             kept[:p], kept[:, :p] = 0.0, 0.0  # through these, shrinking a curve would move the coefficients
             kept[:p, :p] = 1.0

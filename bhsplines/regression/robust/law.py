@@ -24,10 +24,10 @@ NARROWEST = 0.02  # sds; the finest scale of a heap in the law
 TERMS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48])  # the lengths of the series, equally likely
 AMPLITUDES = np.array([0.3, 1.0, 3.0])  # so are these; coefficient j has the prior sd amplitude / j
 SHAPE_PRIOR = np.array([0.0, 0.0, -0.7, 0.0]), np.array([1.0, 1.0, 0.8, 1.5])  # see `_johnson_score`
-MAX_STEPS = 40
+MAX_STEPS = 40  # a guard for Newton's method
 CLOSE = 0.5  # twice the gain of a Newton step that is short enough to be taken on trust
 NEGLIGIBLE = 1e-3  # of the posterior, for a length of the series that is left out of the average
-LEAST_ROWS = 10
+LEAST_ROWS = 10  # fewer cannot show Johnson's four parameters
 
 
 class _Grid(NamedTuple):
@@ -220,9 +220,8 @@ def _fit_series(theta: np.ndarray, columns: np.ndarray, log_base: np.ndarray, co
         logs = log_base[:, None] + theta @ columns
         mass = np.exp(logs - (top := logs.max(2, keepdims=True)))
         total = mass.sum(2, keepdims=True)
-        return np.vecdot(theta, observed - prior * theta / 2) - n * (top + np.log(total))[
-            ..., 0
-        ], mass / total
+        log_total = (top + np.log(total))[..., 0]
+        return np.vecdot(theta, observed - prior * theta / 2) - n * log_total, mass / total
 
     value, mass = at(theta)
     for _ in range(MAX_STEPS):

@@ -50,7 +50,10 @@ def sandwich(ties: Ties, fit: MeanFit, spread: Array) -> Quadratic:
 
 
 def hidden_by_ties(ties: Ties, fit: MeanFit, directions: Array, spread: Array, shown: Array = None) -> Array:
-    """Rows without events show too little, so the larger of two estimates is taken in each direction."""
+    """What the sandwich gains, in each direction, if the squares of `Ties` stand in for the residuals'.
+
+    Where a rare event did not occur, the residuals are near zero and understate the variance.
+    """
     if not ties.has_heap:
         return 0.0
     shown = _of_rows(fit, directions, spread, fit.residual**2) if shown is None else shown

@@ -15,6 +15,7 @@ from bhsplines.likelihoods.blocks import GaussianBlock
 from bhsplines.likelihoods.laws import NormalLaw
 from bhsplines.likelihoods.shaped_law import SKEW_LIMITS, TAILS_LIMITS, ShapedLaw
 from bhsplines.priors import LinearPrior
+from bhsplines.priors.laws import normal_nodes
 from bhsplines.regression import joint
 from bhsplines.regression.draws import ShapeDraws
 from bhsplines.regression.options import Options
@@ -33,10 +34,10 @@ from bhsplines.samplers.settings import Sampling
 
 NAMES = ("skew", "tails")
 LIMITS = np.array([SKEW_LIMITS, TAILS_LIMITS])
-MAX_ROUNDS = 30
+MAX_ROUNDS = 30  # a guard against cycling
 SETTLED = 0.05  # twice the gain of a round, at which each predictor moves by under a quarter of an sd
 NUDGE = 1e-5  # of a predictor, for its score by a forward difference
-TABLE_SIDE = 97
+TABLE_SIDE = 97  # of the table of Fisher's information: steps of an eighth in the skew
 SPELLING = joint.Spelling("coefficient[{}]", "intercept", "{}")
 
 
@@ -163,7 +164,7 @@ def _information(eta: np.ndarray, i: int) -> np.ndarray:
 @functools.cache
 def _log_information() -> np.ndarray:
     """(predictor, skew, tails), by quadrature."""
-    nodes, mass = np.polynomial.hermite_e.hermegauss(15)
+    nodes, mass = normal_nodes(15)
     eta = np.array(
         np.meshgrid(*np.linspace(LIMITS[:, 0], LIMITS[:, 1] - NUDGE, TABLE_SIDE).T, indexing="ij")
     )[..., None]
@@ -171,7 +172,7 @@ def _log_information() -> np.ndarray:
     scores = [
         (_logpdf(z, eta + NUDGE * unit[:, None, None, None]) - _logpdf(z, eta)) / NUDGE for unit in np.eye(2)
     ]
-    return np.log(np.square(scores) @ mass / mass.sum())
+    return np.log(np.square(scores) @ mass)
 
 
 def _predictor(problem: Problem, sampled: Sampled, name: str) -> Predictor:

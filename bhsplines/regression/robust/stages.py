@@ -117,7 +117,7 @@ def with_the_law(
 def _sample_sigma(
     blocks: Blocks, pilot: Pilot, settings: Sampling, seed: np.random.SeedSequence, backend: Backend
 ) -> tuple[Blocks, Pilot, Problem, Sampled]:
-    """Sigma's block. A cap that binds is raised, first on the tables' word and then on the draws'."""
+    """Sigma's block. A cap is raised if it binds in the proposal's tables, or else in the draws."""
     attempts = (
         [] if pilot.is_settled else [Attempt("pilot", np.nan, outcome="it was stopped before it settled")]
     )

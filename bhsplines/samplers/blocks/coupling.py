@@ -103,9 +103,7 @@ class Conditional:
         matrix[:, size + 1 :, :size] += slopes[..., rest]
         diagonal = np.einsum("ijj->ij", matrix)
         diagonal[:, :size] += precision[:, rest] * (1 + 1e-9)
-        diagonal[:, size:] = (
-            1e300  # keeps the matrix positive; these rows' own part of the factor is not read
-        )
+        diagonal[:, size:] = 1e300  # keeps it positive; this corner of the factor is never read
         factor = np.linalg.cholesky(matrix)
         self.slopes[..., rest], self._coupled = (
             factor[:, size + 1 :, :size],

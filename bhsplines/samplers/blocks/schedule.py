@@ -18,7 +18,7 @@ POOR = 0.01  # a rate of forgetting, or an ESS per draw, at which moves with gra
 PATIENCE = 8  # times the first draws; one long stay of a chain is sooner outweighed than started anew
 STAYING = 0.2  # the most chance that a draw repeats the last, at which the ESS is 2/3 of the draws
 MORE_DRAWS = 1.2  # at first, where repeats come near that; one factor, so that a batch has few shapes
-MOST_TRIES = 32
+MOST_TRIES = 32  # proposals for each draw; past that, more draws do the same
 
 
 class Poor(NamedTuple):

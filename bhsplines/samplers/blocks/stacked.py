@@ -27,7 +27,8 @@ from bhsplines.samplers.reversible_jump import draw_global, global_logpdf
 from bhsplines.samplers.stacks import Mixing, random_numbers
 
 WARM_UP = 8  # draws of each chain; it forgets its start at least as fast as it forgets its last draw
-# Equal eigenvalues leave their vectors to rounding. This share of the largest, on the diagonal, parts them.
+# The eigenvectors of equal eigenvalues depend on rounding. A ramp of this relative size on the diagonal
+# makes them unique, so that NumPy and a device give the same draws.
 PARTING = 1e-10
 COMPILED_SIZES = 16  # levels are padded to multiples of this, so that a program has few factorisations
 SLOTS = 64  # proposals of one level that a compiled matrix product takes together

@@ -19,9 +19,9 @@ from bhsplines.samplers.blocks.tables import Spectrum
 STRETCHED = 0.1  # the defensive share of the proposals
 MOST_SKEW = 0.8  # about that of the log sigma of four rows; past it, a cubic term is a poor guide
 LEAST_SKEW = 0.2  # with less, the weights stay near e^2 out to four sds
-FEW_ANCHORS, MANY_ANCHORS = 6, 32  # the few cut off the worst tails; the many cost as much as all the rest
+FEW_ANCHORS, MANY_ANCHORS = 6, 32  # at first, and in a remedy, where they double a proposal's cost
 CANDIDATES = 8  # for each anchor
-NEWTON_STEPS = 3
+NEWTON_STEPS = 3  # they start near the answer, and only shape a proposal
 SAME_PLACE = 0.6  # a correlation between two points' log sigmas at which one anchor serves both
 
 

@@ -15,8 +15,8 @@ from bhsplines.samplers.schedule import INDEPENDENT
 TRIAL = 256  # proposals of all chains; twice as many for several terms, and again once a refit is needed
 GOOD = 0.5  # an importance ESS per proposal at which a refit costs more than it saves
 NEEDS_REMEDY = 0.3  # an acceptance rate at which more than the tables is worth changing
-LOW_RATE = 0.1
-REFITS = 3
+LOW_RATE = 0.1  # of forgetting, below which long stays decide the ESS
+REFITS = 3  # together they cost about as much as a run
 
 Remedy = Callable[[Proposal, Pool, np.ndarray], Proposal]
 
@@ -70,7 +70,7 @@ def best_trial(
         gain = np.inf if best is None else last.speed / best.speed
         # Acceptance rates are noisy, and each refit has learnt from more draws, so the last is preferred.
         best = last if best is None or gain > 0.75 else best
-        # The remedy comes once, after the tables have had their turn.
+        # The costlier remedy is applied once, and with several terms only after one refit of the tables.
         needs_remedy = remedy is not None and last.acceptance < NEEDS_REMEDY and done == int(several)
         # One term's table is as good as the expansion; only other terms make it approximate.
         can_gain = needs_remedy or (several and best.efficiency < GOOD)
