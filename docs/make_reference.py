@@ -10,7 +10,7 @@ from pathlib import Path
 
 import bhsplines as bh
 from bhsplines import cli
-from bhsplines.batch.results import Fits
+from bhsplines.batch.results import FitDict
 from bhsplines.regression.checks import Check
 from bhsplines.regression.loo import Loo
 from bhsplines.regression.mode_fit import RegressionMode
@@ -18,17 +18,19 @@ from bhsplines.results.fit import Fit
 
 PAGE = Path(__file__).with_name("reference.md")
 SECTIONS = {
-    "Regression": "regress RegressionFit Check Loo compare posterior_mode RegressionMode HeteroskedasticRegressor",
+    "Regression": "regress RegressionFit Check Loo compare posterior_mode RegressionMode "
+    "HeteroskedasticRegressor",
     "Diffusions and signals": "drift DriftFit simulate_paths white_noise WhiteNoiseFit",
     "Every fit": "Fit load ReadOptions InputError DataWarning ConvergenceWarning",
-    "Batches": "regress_many drift_many white_noise_many Fits FailedFit run_config RunReport",
-    "Priors": "AdaptiveSpline GaussianSpline LogSpline TruncatedSeries sample_prior plot_prior Geometric Poisson "
-    "NegativeBinomial PowerLog Fixed Normal Uniform Gamma Exponential Dirichlet HalfCauchy InverseGamma",
+    "Batches": "regress_many drift_many white_noise_many FitDict FailedFit run_config RunReport",
+    "Priors": "AdaptiveSpline GaussianSpline LogSpline TruncatedSeries sample_prior plot_prior Geometric "
+    "Poisson NegativeBinomial PowerLog Fixed Normal Uniform Gamma Exponential Dirichlet HalfCauchy "
+    "InverseGamma",
     "Bases and distances": "bspline_basis bspline tensor_basis tensor_spline series_basis hellinger "
     "kullback_leibler kl_second_moment d2",
 }
 RETURNED = {
-    kind.__name__: kind for kind in (Check, Loo, RegressionMode, Fit, Fits)
+    kind.__name__: kind for kind in (Check, Loo, RegressionMode, Fit, FitDict)
 }  # users never import these
 WITH_METHODS = {"RegressionFit", "DriftFit", "WhiteNoiseFit", "HeteroskedasticRegressor", *RETURNED}
 INTERNAL = {"estimate", "summary_rows", "marginals", "curves", "error_of_sum", "plus", "warn", "of"}

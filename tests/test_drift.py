@@ -158,6 +158,12 @@ def test_the_check_finds_a_wrong_known_diffusion(diffusion):
     assert "times as large" in str(check) and "fits a diffusion" not in str(check)
 
 
+def test_the_check_finds_a_clock_that_stops_at_weekends():
+    check = bh.drift(X[:2000], pd.bdate_range("2010", periods=2000), diffusion=0.1, substeps=1).check()
+    assert check.long_steps == pytest.approx(3**-0.5, rel=0.1) and "t=1" in str(check)
+    assert not check.passed
+
+
 def test_a_known_diffusion_must_have_the_period():
     with pytest.raises(bh.InputError, match="must have period 8"):
         bh.drift(X, STEP, period=8, diffusion=lambda x: 1 + x**2)

@@ -119,6 +119,22 @@ def test_a_trending_series_stays_near_its_range_and_says_that_it_does_not_revert
         assert not positive.stationary([-0.1]).any()
 
 
+def test_the_last_observation_counts_after_a_gap_and_stays_wrapped():
+    fit = bh.drift([*X, np.nan, 0.25, np.nan], 0.01, diffusion=1.0)
+    assert fit.forecast(0)["mean"].item() == 0.25 and fit.trace.end[-1] == pytest.approx(200.01)
+    circle = bh.drift(X % 1, 0.01, diffusion=1.0, period=1, substeps=1)
+    shown = circle.plot(figure=Figure()).axes[-1].lines[0].get_ydata()
+    assert np.nanmin(shown) >= 0 and np.nanmax(shown) <= 1
+
+
+def test_the_share_outside_is_that_of_continuous_paths(fit):
+    brownian = dataclasses.replace(with_drift(fit, lambda x: 0 * x), pulls_inwards=False)
+    exact = 2 * stats.norm.sf(0.3 / np.sqrt(0.1))  # by reflection
+    for times in ([0.1], np.linspace(0, 0.1, 50)):
+        outside = brownian.forecast(times, start=X.max() - 0.3)["outside"].iloc[-1]
+        assert outside == pytest.approx(exact, abs=4 * 0.5 / np.sqrt(PATHS))
+
+
 def test_a_fit_saved_without_the_pull_keeps_its_edge_values(fit):
     old = dataclasses.replace(fit, pulls_inwards=False, trace=None, steps=fit.steps._replace(end=None))
     np.testing.assert_allclose(old.function([99.0]), old.function([X.max()]))
@@ -159,6 +175,9 @@ def test_dates_plots_and_the_commands(tmp_path, capsys):
         (lambda fit: fit.forecast(np.inf), "infinite"),
         (lambda fit: fit.forecast(1e12), "stationary"),
         (lambda fit: fit.forecast(1, start=[0, 1]), "one value"),
+        (lambda fit: bh.drift([X, X], 0.01, diffusion=1.0).forecast(1), "several paths"),
+        (lambda fit: bh.drift((1 + NOISE[:200]).cumsum(), 1, diffusion=1.0).forecast(20), "trends upwards"),
+        (lambda fit: bh.drift(np.arange(50.0), 1), "straight line"),
         (lambda fit: fit.forecast(1, prob=95), "prob"),
         (lambda fit: fit.first_passage(0, np.nan), "level"),
         (lambda fit: bh.drift(X, 0.01, positive=True), "stays above zero"),

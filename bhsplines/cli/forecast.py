@@ -13,6 +13,7 @@ import functools
 import sys
 
 from bhsplines.cli import flags
+from bhsplines.errors import quietly
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,6 +37,6 @@ def run(arguments: argparse.Namespace) -> None:
     if not results.wanted:
         write_csv(table, sys.stdout)
         return
-    with results.folder() as folder:
+    with results.folder() as folder, quietly():  # the table has given the warnings
         write_csv(table, folder / "forecast.csv")
         results.write_plot(folder, "forecast", functools.partial(fit.plot_forecast, **options))

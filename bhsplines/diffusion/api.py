@@ -9,7 +9,7 @@ import numpy as np
 from bhsplines import checks
 from bhsplines.diffusion.check import shows_mean_reversion
 from bhsplines.diffusion.euler import known_term
-from bhsplines.diffusion.fit import KEPT_STEPS, TRACE_STEPS, DriftFit
+from bhsplines.diffusion.fit import KEPT_STEPS, DriftFit
 from bhsplines.diffusion.inputs import Paths, read_paths
 from bhsplines.diffusion.pilot import StepsFit
 from bhsplines.diffusion.problem import DriftDraws, DriftProblem
@@ -154,11 +154,7 @@ class DriftRun:
         checks.one_of("positive", positive, (False, True))
         if positive and period is not None:
             raise InputError("Give `period` or `positive`, not both: a circle has no zero to stay above.")
-        if (
-            positive
-            and (lowest := min(paths.steps.start.min(), (paths.steps.start + paths.steps.increment).min()))
-            < 0
-        ):
+        if positive and (lowest := paths.steps.reach[0]) < 0:
             raise InputError(
                 f"positive=True is for a series that stays above zero, and {paths.name!r} reaches {lowest:g}."
             )
@@ -217,7 +213,8 @@ class DriftRun:
             grid=self.problem.grid,
             name=paths.name,
             time_unit=paths.time_unit,
-            trace=paths.steps.take(np.arange(len(paths.steps.start))[:: -(1 + count // TRACE_STEPS)][::-1]),
+            trace=paths.trace,
+            is_one_path=paths.is_one,
             backwards=paths.backwards,
             pulls_inwards=not self.problem.grid.periodic,
             is_positive=self.is_positive,

@@ -23,6 +23,7 @@ JUMP_LEVEL = 1e-3  # the chance that any normal step is called a jump
 EXCESS_KURTOSIS = 0.7  # as for a regression: less does not matter
 MEMORY_STEPS, MEMORY_LAGS = 100_000, 200  # the first steps, and the most lags, from which memory is judged
 DICKEY_FULLER = -2.86  # the 5% point of their t statistic, with an intercept
+FEWEST_LONG = 20  # steps, which give their sd to 16%
 SHOWN = 5  # jumps, by their times
 _NODES, _WEIGHTS = normal_nodes(7)
 
@@ -78,6 +79,21 @@ def memory(values: np.ndarray, run: np.ndarray) -> float:
     return float(factor)
 
 
+def _long_steps(residuals: np.ndarray, duration: np.ndarray) -> float:
+    """The sd at steps over 1.5 times the median length over that of the rest, if it is beyond chance."""
+    is_long = duration > 1.5 * np.median(duration)
+    if is_long.sum() < FEWEST_LONG:
+        return 1.0
+    squares = residuals[is_long] ** 2, residuals[~is_long] ** 2
+    gap = math.log(squares[0].mean() / squares[1].mean())
+    error = math.sqrt(sum(max(one.var() / one.mean() ** 2, 2) / len(one) for one in squares))
+    return (
+        math.exp(gap / 2)
+        if abs(gap) > max(ndtri(1 - JUMP_LEVEL) * error, 2 * math.log(SD_TOLERANCE))
+        else 1.0
+    )
+
+
 def shows_mean_reversion(steps: Steps) -> bool:
     """Dickey and Fuller's (1979) test against a random walk, with White's standard error.
 
@@ -100,6 +116,7 @@ class DriftCheck:
     table: pd.DataFrame  # by lag: `autocorrelation`, and its standard error `se` under the model
     jumps: pd.DataFrame  # by the time at which each ends: its `change`, and its `size` in usual sds
     widening: tuple[float, ...] | None  # of the drift's and sigma's bands; None if the fit is not robust
+    long_steps: float  # the sd of their residuals over the others'; one unless it is clearly off
 
     @classmethod
     def of(
@@ -113,7 +130,7 @@ class DriftCheck:
         size = away / (np.quantile(np.abs(away), 0.9) / ndtri(0.95) or residuals.std() or 1.0)
         is_jump = np.abs(size) > -stdtrit(0.6 * count, JUMP_LEVEL / (2 * count))
         jumps = pd.DataFrame({"change": steps.increment, "size": size}, pd.Index(steps.end, name="time"))
-        return cls(residuals, table, jumps[is_jump], widening)
+        return cls(residuals, table, jumps[is_jump], widening, _long_steps(residuals, steps.duration))
 
     @property
     def kurtosis(self) -> float:
@@ -145,11 +162,14 @@ class DriftCheck:
             self.p_value >= LEVEL
             and self.has_unit_sd
             and self.has_normal_tails
+            and self.long_steps == 1
             and max(self.widening or [1]) == 1
         )
 
     def __repr__(self) -> str:
-        return "\n".join(filter(None, (self._memory(), self._tails(), self._size(), self._allowance())))
+        return "\n".join(
+            filter(None, (self._memory(), self._tails(), self._size(), self._clock(), self._allowance()))
+        )
 
     def _size(self) -> str:
         return (
@@ -157,6 +177,14 @@ class DriftCheck:
             "so the bands are wrong. A given `diffusion` is sigma, not its square, in the units of x and t; "
             "coarse steps need `substeps`."
         ) * (not self.has_unit_sd)
+
+    def _clock(self) -> str:
+        if self.long_steps == 1:
+            return ""
+        return (
+            f"The longer steps' residuals are {self.long_steps:.2f} times as large as the others'. If the "
+            "process stands still at times, as a market does at weekends, count the steps instead: t=1."
+        )
 
     def _tails(self) -> str:
         if self.has_normal_tails:

@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 KEPT_STEPS = 100_000  # the first steps, which a fit keeps for its checks and plots
 POTENTIAL_CELLS = 512  # two for each term under the largest default cap
-TRACE_STEPS = 20_000  # evenly through the series, for its plot
 FAN_POINTS = 60  # enough for the fan to look smooth
 OFTEN_OUTSIDE = 0.025  # of simulated values: as many as lie beyond a 95% limit
 MOST_POINTS = 10_000  # of a forecast or a stationary density
@@ -55,7 +54,8 @@ class DriftFit(SeriesFit):
     grid: StateGrid
     name: str  # of the state
     time_unit: str | None  # where the times were date-times or durations
-    trace: Steps | None = None  # some of the steps, ending with the last
+    trace: Steps | None = None  # some of the steps, ending with the last observation
+    is_one_path: bool = True
     backwards: bool = False
     pulls_inwards: bool = False  # beyond the fitted range; otherwise the drift keeps its edge values
     is_positive: bool = False
@@ -269,11 +269,14 @@ class DriftFit(SeriesFit):
         check_limit(len(ahead), MOST_POINTS, "times in `t`", "Ask for fewer.")
         if start is None and self.trace is None and self.step_count > len(self.steps.start):
             raise InputError("This saved fit does not hold the last value of its series. Give `start`.")
+        if start is None and not self.is_one_path:
+            raise InputError("The fit has several paths, each with its own last value. Give `start`.")
         start = self._trace.start[-1] + self._trace.increment[-1] if start is None else start
         table = forecast.forecast(
             self._dynamics, self._summary_points(), ahead, self._state("start", start), probs, seed
         )
         if not self.reverts:
+            self._refuse_a_trend(table)
             warn(NO_REVERSION, DataWarning)
         if not self.grid.periodic and self.grid.edges[0] >= 0 > table[min(probs)].min():
             warn(
@@ -281,6 +284,16 @@ class DriftFit(SeriesFit):
                 DataWarning,
             )
         return table
+
+    def _refuse_a_trend(self, table: pd.DataFrame) -> None:
+        """If most paths leave by an edge where the drift is surely outwards, the data refute the pull."""
+        ends, is_up = self._dynamics.ends, table["mean"].mean() > self._dynamics.ends.mean()
+        is_outwards = (self.curve(ends[[int(is_up)], None]) > 0) == is_up
+        if table["outside"].max() > 0.5 and is_outwards.mean() > 0.975:
+            raise InputError(
+                f"The series trends {'up' if is_up else 'down'}wards out of its range, beyond which a "
+                "forecast would be pulled back. Subtract the trend, or fit the growth rates."
+            )
 
     def _summary_points(self) -> np.ndarray:
         return np.unique(np.quantile(self.states, SUMMARY_POINTS))

@@ -13,6 +13,7 @@ MOST_DRAWS = 1000  # the default ESS; each takes a table of 33 kB
 PATHS = 8000  # of a forecast, whose 2.5% point then has a Monte Carlo error of 0.03 sd
 RESOLUTION = 0.02  # the longest substep, in units of the time in which the process forgets its state
 LEAST_SUBSTEPS = 8  # so that even a short step gets the skew of a changing sigma
+OVERSHOOT = 0.5826  # sds of a substep by which a path passes its values (Broadie, Glasserman and Kou, 1997)
 MOST_WORK = 2_000_000_000  # paths x the substeps that the fit chooses: about a minute
 
 
@@ -40,7 +41,7 @@ def simulate(
         check_limit(
             int((counts - LEAST_SUBSTEPS).sum()) * max(len(x), 1000),
             MOST_WORK,
-            "paths times substeps",
+            "simulated steps",
             advice,
         )
     values, outside = np.empty((len(x), len(duration) + 1)), np.empty(len(duration) + 1)
@@ -54,7 +55,8 @@ def simulate(
                 1 - slope * (h / 2), 0.5
             )
             x = np.abs(x) if dynamics.is_positive else x
-            lowest, highest = np.minimum(lowest, x), np.maximum(highest, x)
+            unseen = OVERSHOOT * np.sqrt(h) * sigma
+            lowest, highest = np.minimum(lowest, x - unseen), np.maximum(highest, x + unseen)
         values[:, i], outside[i] = x, np.mean((lowest < dynamics.ends[0]) | (highest > dynamics.ends[1]))
     return Simulated(values, outside * (not dynamics.periodic))
 

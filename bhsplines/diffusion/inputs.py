@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from bhsplines.inputs.table import Table, load
 SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800, "year": 31_557_600}
 GAP_FACTOR = 5  # by default a gap is this many times longer than nine steps in ten
 OWN_GAP_STEPS = 20  # a path needs this many steps to show its own usual length
+TRACE_STEPS = 20_000  # evenly through the series: more than a plot can show
 MIN_STEPS = 5  # a straight drift and a constant sigma take three
 
 
@@ -29,6 +31,12 @@ class Steps(NamedTuple):
     duration: np.ndarray
     run: np.ndarray  # numbers the unbroken stretches
     end: Any = None  # the time of the second observation, as it was given; fits of 0.2.0 lack it
+
+    @property
+    def reach(self) -> tuple[float, float]:
+        """The lowest and the highest value."""
+        both = self.start, self.start + self.increment
+        return float(min(map(np.min, both))), float(max(map(np.max, both)))
 
     def take(self, rows: Any) -> "Steps":
         return Steps(*(field[rows] for field in self if field is not None))
@@ -51,6 +59,8 @@ class Paths(NamedTuple):
     notes: list[str]
     cautions: list[str]  # notes that deserve a warning
     backwards: bool
+    trace: Steps  # some of the steps as they were given, and then one of no length at the last observation
+    is_one: bool  # whether there is one path
 
 
 def elapsed(t: Any, unit: str) -> Any:
@@ -99,8 +109,11 @@ def read_paths(
         checks.one_of("time_unit", time_unit, SECONDS)
     unit, step = time_unit or "day", t if is_single(t) else None
     tables, (value, time, path) = _tables(x, None if step is not None else t, data, by, read)
-    parts = [_path_steps(table, value, time, path, step, unit, backwards) for table in tables]
+    parts, lasts = zip(
+        *(_path_steps(table, value, time, path, step, unit, backwards) for table in tables), strict=True
+    )
     steps = parts[0] if len(parts) == 1 else _join(parts)
+    is_one = len(parts) == 1 and not steps.run.any()
     is_dated = (
         isinstance(step, timedelta | np.timedelta64)
         if time is None
@@ -124,11 +137,14 @@ def read_paths(
         least = np.broadcast_to(longest, steps.duration.shape)[steps.duration > longest].min()
         notes.append(f"{gaps:,} steps longer than {least:.3g} were left out as gaps; `max_gap` sets this.")
         steps = _enough(steps.where(steps.duration <= longest))
+    trace = _join(
+        [steps.take(slice(None, None, 1 + len(steps.start) // TRACE_STEPS)), _join(lasts).take([-1])]
+    )
     if period is not None:
         steps = _unwrapped(steps, period, cautions)
     if not steps.increment.any():
         raise InputError(f"The path {value!r} is constant, so it says nothing about a drift.")
-    return Paths(steps, value, unit if is_dated else None, notes, cautions, backwards)
+    return Paths(steps, value, unit if is_dated else None, notes, cautions, backwards, trace, is_one)
 
 
 def _default_gap(duration: np.ndarray, path: np.ndarray) -> Any:
@@ -203,8 +219,8 @@ def _with_gaps(table: Table, name: str) -> Table:
 
 def _path_steps(
     table: Table, value: str, time: str | None, path: str | None, step: Any, unit: str, backwards: bool
-) -> Steps:
-    """Every pair of successive rows within a path, with NaN where something is missing."""
+) -> tuple[Steps, Steps]:
+    """Every pair of successive rows within a path, with NaN for what is missing; and the last observation."""
     if time is None and step is None:
         raise InputError("`t` must be the times of the observations, or one step length.")
     x, times = plain_numbers(table, value), None if time is None else table.columns[time]
@@ -233,7 +249,11 @@ def _path_steps(
             np.s_[::-1]
         )
         codes = codes[::-1]
-    return steps.where(codes[1:] == codes[:-1])
+    seen = np.flatnonzero(~np.isnan(x) & ~pd.isna(times))
+    last = seen[:1] if backwards else seen[-1:]
+    return steps.where(codes[1:] == codes[:-1]), Steps(
+        x[last], 0 * x[last], 0 * x[last], 0 * last, times[last]
+    )
 
 
 def _check_order(table: Table, name: str, times: np.ndarray, codes: np.ndarray, order: np.ndarray) -> None:
@@ -250,7 +270,7 @@ def _check_order(table: Table, name: str, times: np.ndarray, codes: np.ndarray, 
             )
 
 
-def _join(parts: list[Steps]) -> Steps:
+def _join(parts: Sequence[Steps]) -> Steps:
     firsts = np.cumsum([0] + [part.run.max(initial=0) + 1 for part in parts[:-1]])
     parts = [part._replace(run=part.run + first) for part, first in zip(parts, firsts, strict=True)]
     return Steps(*map(np.concatenate, zip(*parts, strict=True)))
@@ -267,8 +287,7 @@ def _enough(steps: Steps) -> Steps:
 
 def _unwrapped(steps: Steps, period: float, cautions: list[str]) -> Steps:
     """Values that all lie within one period are wrapped, and each step goes the shorter way round."""
-    end = steps.start + steps.increment
-    if max(steps.start.max(), end.max()) - min(steps.start.min(), end.min()) > period * (1 + 1e-3):
+    if np.ptp(steps.reach) > period * (1 + 1e-3):
         return steps
     increment = steps.increment - period * np.round(steps.increment / period)
     if (share := np.mean(np.abs(increment) > 0.4 * period)) > 0.005:

@@ -12,6 +12,9 @@ from bhsplines.diffusion.check import DriftCheck
 from bhsplines.diffusion.inputs import Steps
 from bhsplines.results import style
 
+# A fan is shown after this many of its own lengths of the series, or it could be too thin to see.
+PAST, FEWEST_STEPS = 10, 50
+
 
 def overview(
     x: np.ndarray,
@@ -41,7 +44,8 @@ def overview(
 def fan(trace: Steps, name: str, times: np.ndarray, table: pd.DataFrame, ends: Any, **where: Any) -> Figure:
     """`table` starts with five quantiles at `times`, and `ends` are those of the fitted range."""
     figure, (ax,) = style.panels(1, size=(7.2, 3.9), **where)
-    _series(ax, trace, name)
+    is_recent = np.abs(trace.end - times[0]) <= PAST * abs(times[-1] - times[0])
+    _series(ax, trace.take(is_recent | (np.arange(len(is_recent))[::-1] < FEWEST_STEPS)), name)
     for lower, upper, alpha in ((0, 4, 0.18), (1, 3, 0.3)):
         text = style.percent(round(table.columns[upper] - table.columns[lower], 9))
         ax.fill_between(

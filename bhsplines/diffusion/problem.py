@@ -63,9 +63,7 @@ class DriftProblem:
                     f"{len(steps.start)} steps start within bounds={tuple(bounds)}, and at least "
                     f"{MIN_STEPS} that move are needed."
                 )
-        end = steps.start + steps.increment
-        visited = float(min(steps.start.min(), end.min())), float(max(steps.start.max(), end.max()))
-        spread = float(end.std() + steps.start.std()) / 2
+        visited, spread = steps.reach, float((steps.start + steps.increment).std() + steps.start.std()) / 2
         if period is not None:
             visited, spread = (0.0, float(period)), min(spread, period / math.sqrt(12))
         if bounds is None:
@@ -76,6 +74,10 @@ class DriftProblem:
             known.check_period(steps.start[:: 1 + len(steps.start) // SAMPLE])
         if known is None and not np.ptp(to_unit(steps.start)):
             raise InputError("Every step starts from the same value, so no function of it can be learnt.")
+        if known is None and np.ptp(velocity := steps.increment / steps.duration) <= 1e-9 * abs(velocity[0]):
+            raise InputError(
+                "The series is a straight line in time, so it has no noise to learn a diffusion from."
+            )
         variance, spread = (
             float(steps.increment @ steps.increment / steps.duration.sum()),
             spread or np.ptp(visited),
