@@ -1,6 +1,7 @@
 """`bhsplines run`: its tables, its refusals, and resuming. Most use white noise, which compiles nothing."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -132,6 +133,42 @@ def test_changed_added_and_removed_files_are_noticed(capsys):
     assert before != contents() == fresh()
     Path("in/d.csv").unlink()
     assert main(RUN) == 0 and contents() == fresh()
+
+
+def test_a_missing_fit_or_table_is_made_again(capsys):
+    signals("a", "b", extra="save_fits = true")
+    assert main(RUN) == 0
+    before = contents()
+    Path("out/fits/a.nc").unlink()
+    assert bh.run_config("run.toml", "out").fitted == 1 and bh.load("out/fits/a.nc").converged
+    assert "fitted again: 'a'" in "".join(capsys.readouterr())
+    shutil.rmtree("out/fits")
+    assert bh.run_config("run.toml", "out").fitted == 2
+    Path("out/summary.csv").unlink()
+    assert bh.run_config("run.toml", "out").fitted == 0 and contents() == before
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="cannot sync a folder")
+def test_files_are_on_the_disk_before_the_ledger_counts_them(monkeypatch):
+    signals("a", extra="save_fits = true")
+    synced, put, note = [], Ledger.put, Ledger.note
+
+    def are_synced(folder, files):
+        inodes = [Path(folder, name).stat().st_ino for name in (*files, ".")]
+        return set(synced[-len(inodes) :]) == set(inodes) and synced[-1] == inodes[-1]
+
+    def checked_put(*arguments):
+        assert are_synced("out/fits", ["a.nc"])
+        put(*arguments)
+
+    def checked_note(ledger, key, value):
+        assert key != "written" or value is None or are_synced("out", value["files"])
+        note(ledger, key, value)
+
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
+    monkeypatch.setattr(Ledger, "put", checked_put)
+    monkeypatch.setattr(Ledger, "note", checked_note)
+    assert main(RUN) == 0
 
 
 def test_a_file_that_changes_during_the_run_is_a_failure(monkeypatch):

@@ -1,6 +1,11 @@
 import dataclasses
 import datetime
 import json
+import os
+import subprocess
+import sys
+import tempfile
+import types
 from pathlib import Path
 
 import h5py
@@ -185,16 +190,51 @@ def test_saving_replaces_a_file_only_when_asked_and_only_whole(saved, tmp_path, 
     with pytest.raises(bh.InputError, match="already exists"):
         fit.save(path)
 
-    def interrupted(tree, temporary, **options):
+    def interrupted(temporary, content):
         temporary.write_text("half")
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(xarray.DataTree, "to_netcdf", interrupted)
+        patch.setattr(Path, "write_bytes", interrupted)
         fit.save(path, overwrite=True)
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == "earlier"
     fit.save(path, overwrite=True)
     assert bh.load(path).summary().equals(fit.summary())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+def test_a_write_that_fails_is_an_error_and_not_a_crash(saved, tmp_path):
+    script = """
+import gc, os, resource, sys, bhsplines as bh
+fit, size = bh.load(sys.argv[1]), os.path.getsize(sys.argv[1])
+for limit in (100, size // 3, size - 1):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, size))
+    try:
+        fit.save(sys.argv[2], overwrite=True)
+    except bh.InputError as error:
+        print(error)
+    gc.collect()
+"""
+    (path := tmp_path / "fit.nc").write_text("earlier")
+    done = subprocess.run([sys.executable, "-B", "-c", script, saved, path], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.count("File too large")) == (0, 3)
+    assert list(tmp_path.iterdir()) == [path] and path.read_text() == "earlier"
+
+
+def test_an_unwritable_folder_is_tried_once(saved, tmp_path, monkeypatch):
+    """Windows calls every folder writable, and `tempfile` then tries one name after another."""
+    fit, tries = bh.load(saved), []
+
+    def refuse(path, *_, **__):
+        tries.append(path)
+        assert len(tries) == 1
+        raise PermissionError(13, "Access is denied")
+
+    with monkeypatch.context() as patch, pytest.raises(bh.InputError, match="Access is denied"):
+        patch.setattr(os, "open", refuse)
+        patch.setattr(os, "mkdir", refuse)
+        patch.setattr(tempfile, "_os", types.SimpleNamespace(**vars(os) | {"name": "nt"}))
+        fit.save(tmp_path / "fit.nc")
 
 
 def test_arviz_agrees_with_the_fit(engel_fit, tmp_path):

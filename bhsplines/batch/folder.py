@@ -59,7 +59,7 @@ class Folder:
             yield folder
 
     def pending(self, say: Callable[[str], None]) -> list[str]:
-        """The data sets that are left to fit. Results whose data have changed are dropped."""
+        """The data sets that are left to fit. Results whose data changed, or whose fit is gone, are dropped."""
         fitted = self.ledger.digests()
         changed = [name for name, digest in self.digests.items() if fitted.get(name, digest) != digest]
         if changed:
@@ -68,13 +68,17 @@ class Folder:
             say(f"No longer in the data, and left out of the tables: {listing(gone)}.")
         if failed := [name for name in self.ledger.digests(failed=True) if name in self.digests]:
             say(f"Failed in the last run, and tried again: {listing(failed)}.")
-        if changed or gone:
-            self._withdraw_tables(unless_current=True)
-        self._forget(changed)
-        return [name for name, digest in self.digests.items() if fitted.get(name) != digest]
+        done = [name for name, digest in self.digests.items() if fitted.get(name) == digest]
+        if lost := [name for name in done if (file := self._saved_fit(name)) and not file.is_file()]:
+            say(f"Missing from {self.path / FITS}, and fitted again: {listing(lost)}.")
+        if changed or gone or lost:
+            self._withdraw_tables(unless_current=not lost)
+        self._forget(changed + lost)
+        standing = set(done).difference(lost)
+        return [name for name in self.digests if name not in standing]
 
     def keep(self, name: str, outcome: Outcome) -> None:
-        """Record one data set. Its saved fit is in place before the ledger counts it as done."""
+        """Record one data set. Its saved fit is on the disk before the ledger counts it as done."""
         about = {"seed": dataset_seed(self.config.seed, name), "sha256": self.digests[name], "status": "done"}
         if outcome.saved is not None:
             about["fit"] = f"{FITS}/{self._file_name(name)}"
@@ -139,10 +143,15 @@ class Folder:
                 (self.path / name).unlink(missing_ok=True)
 
     def _forget(self, names: list[str]) -> None:
-        files = [file for name in names if (file := self.ledger.get(name)["datasets"][0].get("fit"))]
+        files = [file for name in names if (file := self._saved_fit(name))]
         self.ledger.forget(names)
         for file in files:
-            (self.path / FITS / Path(file).name).unlink(missing_ok=True)
+            file.unlink(missing_ok=True)
+
+    def _saved_fit(self, name: str) -> Path | None:
+        """Where the ledger says that a data set's fit is, if it was saved."""
+        file = self.ledger.get(name)["datasets"][0].get("fit")
+        return self.path / FITS / Path(file).name if file else None
 
     def _file_name(self, name: str) -> str:
         """The data set's own name if it is safe on every system; or else a likeness of it, with a hash."""

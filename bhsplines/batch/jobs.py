@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from bhsplines.batch.sources import file_digest
 from bhsplines.errors import InputError
 from bhsplines.regression.stacked.members import Model
 from bhsplines.results.marginals import COLUMNS
+from bhsplines.results.storage import file_of
 from bhsplines.studies.grid import Replicate
 
 
@@ -98,7 +98,7 @@ class Job:
         tables["datasets"] = [{} if fit is None else about(fit)]
         seconds = round(cost.seconds + time.perf_counter() - began, 3)
         tables["timings"] = [{"seconds": seconds, "device": cost.device}]
-        return Outcome(tables, saved=_file_of(fit) if self.save and fit is not None else None)
+        return Outcome(tables, saved=file_of(fit) if self.save and fit is not None else None)
 
     def _coefficients(self, fit: Any, of_sigma: bool = False) -> list[dict[str, Any]]:
         names, values, references = coefficients(fit, self.prob, of_sigma)
@@ -132,9 +132,3 @@ def _rows(summary: pd.DataFrame) -> list[dict[str, Any]]:
         {"coefficient": name, **dict(zip(summary.columns, values, strict=True))}
         for name, values in zip(summary.index, summary.to_numpy().tolist(), strict=True)
     ]
-
-
-def _file_of(fit: Any) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="bhsplines-") as folder:
-        fit.save(path := Path(folder, "fit.nc"))
-        return path.read_bytes()

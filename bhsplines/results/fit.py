@@ -118,7 +118,7 @@ class Fit(ABC):
 
         The file appears whole or not at all. An existing one is replaced only with `overwrite=True`.
         """
-        storage.save(self, self._groups(log_likelihood=False), path, overwrite)
+        storage.save(self, path, overwrite)
 
     def _observed(self) -> storage.Observed | None:
         return None

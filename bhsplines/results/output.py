@@ -2,11 +2,12 @@
 
 import os
 import re
-import tempfile
+import shutil
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
+from uuid import uuid4
 
 import pandas as pd
 
@@ -45,7 +46,7 @@ def check_folder(path: PathLike, names: Collection[str], overwrite: bool = False
                     "(overwrite=True in Python)."
                 )
         nearest = next(p for p in (folder, *folder.absolute().parents) if p.exists() or p.is_symlink())
-        tempfile.TemporaryFile(dir=nearest).close()
+        _new_stage(nearest).rmdir()
 
 
 @contextmanager
@@ -54,20 +55,27 @@ def atomic_folder(path: PathLike, names: Collection[str], overwrite: bool = Fals
 
     `names` are all the files that the block may write. With `overwrite`, those that it did not write
     are removed from `path`, so that two runs' results never mix. Other files there are left alone.
+    The files are on the disk when this returns, so a power cut cannot leave one empty.
     """
     folder = as_path(path)
     check_folder(folder, names, overwrite)
     with _writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".bhsplines-", dir=folder) as name:
-            stage = Path(name)
+        stage = _new_stage(folder)
+        try:
             yield stage
-            check_folder(folder, names, overwrite)  # another run may have finished meanwhile
             written = {file.name for file in stage.iterdir()}
+            for file in written:
+                _sync(stage / file, os.O_RDWR)  # Windows syncs only what is open for writing
+            check_folder(folder, names, overwrite)  # another run may have finished meanwhile
             for file in written:
                 (stage / file).replace(folder / file)
             for stale in set(names) - written:
                 (folder / stale).unlink(missing_ok=True)
+        finally:
+            shutil.rmtree(stage, ignore_errors=True)
+    with suppress(OSError):  # Windows and some network file systems cannot sync a folder
+        _sync(folder, os.O_RDONLY)
 
 
 @contextmanager
@@ -112,6 +120,20 @@ def printable(text: str) -> str:
 def _inert(value: Any) -> str:
     text = str(value)
     return "'" * bool(_FORMULA.match(text)) + printable(text)
+
+
+def _new_stage(folder: Path) -> Path:
+    """On Windows, `tempfile` takes a refusal for a name in use, and tries two billion others."""
+    (stage := folder / f".bhsplines-{uuid4().hex[:12]}").mkdir()
+    return stage
+
+
+def _sync(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager

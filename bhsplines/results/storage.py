@@ -75,25 +75,34 @@ def arviz_groups(
     return xarray.DataTree.from_dict(groups)
 
 
-def save(fit: Any, tree: "xarray.DataTree", path: PathLike, overwrite: bool) -> None:
-    """Write the ArviZ groups, and beside them everything that `load` needs."""
+def save(fit: Any, path: PathLike, overwrite: bool) -> None:
+    """Write `file_of(fit)`, whole or not at all."""
+    with atomic_file(path, overwrite) as temporary:
+        temporary.write_bytes(file_of(fit))
+
+
+def file_of(fit: Any) -> bytes:
+    """The ArviZ groups, and beside them everything that `load` needs.
+
+    The file is made in memory: after a write of its own has failed, as on a full disk, HDF5 crashes Python.
+    """
     import xarray
 
-    with atomic_file(path, overwrite) as temporary:
-        posterior = tree["posterior"].to_dataset()
-        labels = {
-            name: np.array([printable(label) for label in values.to_numpy()], str)
-            for name, values in posterior.coords.items()
-            if values.dtype.kind in "OU"
-        }
-        tree["posterior"] = posterior.assign_coords(labels)
-        arrays = storage_codec.pack(fit)
-        tree[GROUP] = xarray.Dataset(
-            {name: ([f"{name}.dim{i}" for i in range(a.ndim)], a) for name, a in arrays.items()}
-        )
-        tree.attrs[_VERSION_ATTRIBUTE] = FORMAT_VERSION
-        encoding = {f"/{GROUP}": {name: _encoding(array) for name, array in arrays.items()}}
-        tree.to_netcdf(temporary, engine="h5netcdf", encoding=encoding)
+    tree = fit._groups(log_likelihood=False)
+    posterior = tree["posterior"].to_dataset()
+    labels = {
+        name: np.array([printable(label) for label in values.to_numpy()], str)
+        for name, values in posterior.coords.items()
+        if values.dtype.kind in "OU"
+    }
+    tree["posterior"] = posterior.assign_coords(labels)
+    arrays = storage_codec.pack(fit)
+    tree[GROUP] = xarray.Dataset(
+        {name: ([f"{name}.dim{i}" for i in range(a.ndim)], a) for name, a in arrays.items()}
+    )
+    tree.attrs[_VERSION_ATTRIBUTE] = FORMAT_VERSION
+    encoding = {f"/{GROUP}": {name: _encoding(array) for name, array in arrays.items()}}
+    return bytes(tree.to_netcdf(engine="h5netcdf", encoding=encoding))
 
 
 def load(path: PathLike) -> Any:

@@ -11,11 +11,11 @@ import hashlib
 import os
 import pickle
 import platform
-import tempfile
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import jax
 import numpy as np
@@ -79,9 +79,10 @@ def store(path: Path, compiled: Any) -> None:
         if path.parents[1] == Path(_default_folder()):
             path.parents[1].chmod(0o700)
         payload = pickle.dumps(serialize_executable.serialize(compiled))
-        with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".program", delete=False) as file:
-            file.write(hashlib.sha256(payload).digest() + payload)
-        Path(file.name).replace(path)
+        # Not by `tempfile`, which on Windows tries name after name in a folder that it may not write.
+        (temporary := path.with_stem(uuid4().hex)).touch(0o600, exist_ok=False)
+        temporary.write_bytes(hashlib.sha256(payload).digest() + payload)
+        temporary.replace(path)
         total = 0
         for entry in sorted(path.parent.glob("*.program"), key=lambda entry: -entry.stat().st_mtime):
             if (total := total + entry.stat().st_size) > MAX_BYTES:
