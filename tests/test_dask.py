@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -79,6 +80,30 @@ def test_local_workers_return_fits_and_failures(tmp_path, monkeypatch):
     assert main(["run", "run.toml", "--out", "out", "--workers", "1"]) == 1
     assert "'two' in line 3" in Path("out/failures.csv").read_text()
     assert bh.load("out/fits/good.nc").function([0.5]).mean() == pytest.approx(2, abs=0.01)
+
+
+def test_a_scheduler_needs_no_bhsplines_and_a_worker_without_it_is_named(study, tmp_path, capsys):
+    script = """
+import sys, distributed
+sys.modules["bhsplines"] = None
+options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+with distributed.LocalCluster(n_workers=1, processes=False, protocol="tcp", **options) as cluster:
+    print(cluster.scheduler_address, flush=True)
+    sys.stdin.read()
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as bare:
+        address = bare.stdout.readline().strip()
+        assert main(["run", str(study), "--out", str(tmp_path), "--scheduler", address]) == 2
+    assert "A worker cannot import bhsplines" in capsys.readouterr().err
+
+
+def test_a_script_without_a_guard_is_told_so(study, tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("import sys, bhsplines as bh\nbh.run_config(*sys.argv[1:], workers=1)")
+    options = {"env": os.environ | {"PYTHONPATH": str(Path(bh.__file__).parents[1])}, "timeout": 120}
+    done = subprocess.run([sys.executable, script, study, tmp_path], capture_output=True, text=True, **options)
+    assert 'if __name__ == "__main__"' in done.stderr.splitlines()[-1] and "Another run" not in done.stderr
 
 
 def test_no_scheduler_or_no_dask_is_bad_usage(study, tmp_path, monkeypatch, capsys):

@@ -5,6 +5,8 @@ import contextlib
 import importlib.metadata
 import itertools
 import logging
+import multiprocessing
+import pickle
 import platform
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
@@ -23,6 +25,7 @@ CPU_CHUNK, GPU_CHUNK, SAVED_CHUNK = 16, 2048, 64  # the most data sets in a task
 TASKS_AHEAD = 16  # besides two for each thread, so that an adaptive cluster sees work waiting
 STOP_SECONDS = 1.0  # for a local worker to close before it is killed; it holds nothing to lose
 _PACKAGES = ("jax", "jaxlib", "blackjax", "numpy", "scipy", "pandas")
+_GUARD = 'Each worker imports the main script, so call run_config under `if __name__ == "__main__":`.'
 
 Outcomes = Generator[tuple[str, Outcome], None, None]
 
@@ -98,7 +101,10 @@ class OnDask:
         with contextlib.ExitStack() as stack:
             address = self.scheduler
             if address is None:
-                address = stack.enter_context(local_cluster(self.workers)).scheduler_address
+                try:
+                    address = stack.enter_context(local_cluster(self.workers)).scheduler_address
+                except RuntimeError as error:
+                    raise InputError(f"The local workers did not start ({error}). {_GUARD}") from None
             try:
                 self.client = stack.enter_context(self.dask.Client(address, set_as_default=False))
             except (OSError, ValueError) as error:
@@ -106,7 +112,7 @@ class OnDask:
             if not self.client.nthreads():
                 say(f"Waiting for a worker to join {address}.")
             # As a task, this waits for a worker, and asks an adaptive cluster for one.
-            worker = self.client.submit(environment, self.options.get("device"), pure=False).result()
+            worker = _result(self._submit(environment, self.options.get("device")))
             if (theirs := worker["versions"]["bhsplines"]) != __version__:
                 raise InputError(f"The workers have bhsplines {theirs}, and this is {__version__}.")
             count = len(self.client.nthreads())
@@ -122,6 +128,17 @@ class OnDask:
         except (self.dask.CancelledError, self.dask.client.ClosedClientError, OSError) as error:
             raise InputError(f"The cluster was lost ({error}). Run the command again to resume.") from None
 
+    def _submit(self, function: Callable, *arguments: Any) -> Any:
+        """As bytes, which only the running task opens.
+
+        So the scheduler needs no bhsplines, and a worker without it fails the task. Dask would lose the
+        worker over a task that it cannot unpickle, and wait for another.
+        """
+        import cloudpickle
+
+        call = cloudpickle.dumps(_Call(function, arguments))
+        return self.client.submit(pickle.loads, call, key=f"fit-{uuid4()}")
+
     def _in_chunks(self, jobs: Iterable[Job]) -> Outcomes:
         remaining, alone = iter(jobs), deque[Job]()
         running: dict[Any, list[Job]] = {}
@@ -131,7 +148,7 @@ class OnDask:
             for _ in range(room):
                 if not (chunk := [alone.pop()] if alone else list(itertools.islice(remaining, self.chunk))):
                     break
-                future = self.client.submit(_Chunk(chunk, self.options), key=f"fit-{uuid4()}")
+                future = self._submit(_fit_chunk, chunk, self.options)
                 running[future] = chunk
                 finished.add(future)
             if not running:
@@ -139,7 +156,7 @@ class OnDask:
             for future in finished.next_batch():
                 chunk = running.pop(future)
                 try:
-                    yield from future.result()
+                    yield from _result(future)
                 except self.dask.KilledWorker:
                     # Dask has tried it on several workers. One by one, the culprit takes no others with it.
                     if len(chunk) > 1:
@@ -151,14 +168,35 @@ class OnDask:
                         )
 
 
-class _Chunk:
-    """One task. As an object, its jobs are hidden from Dask's search of arguments for other tasks."""
+class _Call:
+    """Unpickling it calls the function, and gives the result."""
 
-    def __init__(self, jobs: list[Job], options: Mapping[str, Any]) -> None:
-        self.jobs, self.options = jobs, options
+    def __init__(self, function: Callable, arguments: tuple) -> None:
+        self.function, self.arguments = function, arguments
 
-    def __call__(self) -> list[tuple[str, Outcome]]:
-        return list(OneHost(len(self.jobs), self.options).fit(self.jobs))
+    def __reduce__(self) -> tuple[Callable, tuple]:
+        return self.function, self.arguments
+
+
+def _fit_chunk(jobs: list[Job], options: Mapping[str, Any]) -> list[tuple[str, Outcome]]:
+    return list(OneHost(len(jobs), options).fit(jobs))
+
+
+def _result(future: Any) -> Any:
+    try:
+        return future.result()
+    except ImportError as error:
+        raise InputError(
+            f"A worker cannot import bhsplines ({error}). Install version {__version__} for every worker, "
+            "and run the command again."
+        ) from None
+
+
+def stop_unguarded_script() -> None:
+    """End a new worker process that has met a run while importing the main script."""
+    # multiprocessing sets this for the length of that import, and makes the same test before it spawns.
+    if getattr(multiprocessing.current_process(), "_inheriting", False):
+        raise SystemExit(_GUARD)
 
 
 @contextlib.contextmanager

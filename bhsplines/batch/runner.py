@@ -63,7 +63,8 @@ def run_config(
     overwrite
         Replace finished results, or those of another config.
     scheduler, workers
-        The address of a Dask scheduler, or the size of a local Dask cluster to start.
+        The address of a Dask scheduler, or the size of a local Dask cluster to start. For the second, a
+        script must make this call under `if __name__ == "__main__":`.
     chunk
         The number of data sets in one Dask task.
     say
@@ -82,6 +83,7 @@ def run_config(
     >>> report.total, report.failures
     (2, {})
     """
+    cluster.stop_unguarded_script()
     if scheduler is not None and workers is not None:
         raise InputError("Give the address of a scheduler or a number of local workers, and not both.")
     if chunk is not None and scheduler is None and workers is None:
