@@ -1,5 +1,6 @@
 """The groups of one long table, whose coefficients mean the same in each."""
 
+import io
 import pickle
 
 import numpy as np
@@ -7,7 +8,9 @@ import pandas as pd
 import pytest
 
 import bhsplines as bh
+from bhsplines.batch.groups import names_of
 from bhsplines.cli import main
+from bhsplines.results.output import write_csv
 
 TRUTH = pd.Series({"Intercept": 1.0, "x": 2.0, "g[T.b]": 10.0, "g[T.c]": 30.0})
 CATEGORIES = {"all": "abc", "no reference": "bc", "no b": "ac", "only a": "a", "only c": "c"}
@@ -144,3 +147,25 @@ def test_the_shell_refuses_groups_that_would_share_a_name(tmp_path, capsys):
     table.to_csv(file := tmp_path / "long.csv", index=False)
     assert main(["regress", str(file), "y ~ x", "--by", "a", "--by", "b"]) == 2
     assert "Two groups have one name" in capsys.readouterr().err
+
+
+def test_names_that_differ_by_spaces_are_merged_with_a_warning(tmp_path, capsys):
+    table = long_table()[:90].assign(store=np.repeat(["a", "a ", "b "], 30))
+    table.to_csv(file := tmp_path / "long.csv", index=False)
+    message = "taken as one group: 'a', 'a '. To"
+    with pytest.warns(bh.DataWarning, match=message):
+        assert list(bh.regress_many("y ~ x", table, by="store", sigma="1")) == ["a", "b"]
+    (config := tmp_path / "run.toml").write_text(
+        'model = "white_noise"\ndata = "long.csv"\ngroup_by = "store"\ncoefficients = "x"\nn = 9'
+    )
+    for words in (["run", config], ["regress", file, "y ~ x", "--sigma", "1", "--by", "store"]):
+        assert main([*map(str, words), "--out", str(tmp_path / words[0])]) == 0
+        assert message in capsys.readouterr().err
+
+
+def test_no_two_names_are_written_alike():
+    names = ["=a", "'=a", "''=a", "a", "'a", "-3", "'-3"]
+    write_csv(pd.DataFrame({"name": names}), text := io.StringIO(), index=False)
+    assert text.getvalue().split()[1:] == ["'=a", "''=a", "'''=a", "a", "'a", "-3", "'-3"]
+    with pytest.raises(bh.InputError, match="control characters"):
+        names_of(["a\tb", r"a\tb"])

@@ -8,9 +8,12 @@ import pandas as pd
 
 from bhsplines.batch import arguments
 from bhsplines.errors import DataWarning, InputError, warn
-from bhsplines.inputs.cells import Role
+from bhsplines.inputs import ReadOptions
+from bhsplines.inputs.cells import ColumnReader, Role
 from bhsplines.inputs.groups import Group, shared_categories
-from bhsplines.inputs.table import Table, load
+from bhsplines.inputs.names import listing
+from bhsplines.inputs.table import Table, _raw, load
+from bhsplines.results.output import printable
 
 
 class Groups(NamedTuple):
@@ -30,7 +33,12 @@ class Groups(NamedTuple):
         if both := [name for name in by if name in used]:
             raise InputError(f"The model uses {both[0]!r}, which is constant in each group.")
         roles: dict[str, Role] = dict.fromkeys(by, "text")
-        table = load(data, used | roles, given.get("read"))
+        raw = _raw(data, used | roles, given.get("read"))
+        reader = ColumnReader(raw, given.get("read") or ReadOptions())
+        columns = {name: reader.read(name, role) for name, role in (used | roles).items()}
+        table = Table(columns, raw.labels, raw.rows)
+        for name in roles:
+            _warn_of_merged(name, raw.columns[name], columns[name])
         advice = ' Each row needs its group. If "NA" is a name, set the read option na_values to [].'
         keys = Table(
             {name: table.columns[name] for name in roles}, pd.RangeIndex(len(table.labels)), table.rows
@@ -80,7 +88,23 @@ def names_of(keys: Collection[Any]) -> dict[str, Any]:
     """Each group's key, by its name."""
     if len(names := {_name_of(key): key for key in keys}) < len(keys):
         raise InputError("Two groups have one name, since '/' joins their columns. Make one column of names.")
+    if len(set(map(printable, names))) < len(names):
+        raise InputError("Two groups have one name once control characters are spelt out. Rename one.")
     return names
+
+
+def _warn_of_merged(name: str, stored: pd.Series, read: Any) -> None:
+    """Text is read without the spaces around it, so two spellings can become one group."""
+    if isinstance(read, pd.Categorical):
+        pairs = pd.DataFrame({"stored": stored.astype("string[pyarrow]").array, "read": read})
+        pairs = pairs.dropna().drop_duplicates()
+        merged = pairs[pairs.duplicated("read", keep=False)].sort_values(["read", "stored"])
+        if len(merged):
+            warn(
+                f"Names in {name!r} that differ only by spaces around them are taken as one group: "
+                f"{listing(merged['stored'])}. To fit them apart, rename them.",
+                DataWarning,
+            )
 
 
 def _name_of(key: Any) -> str:

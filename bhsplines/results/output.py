@@ -119,7 +119,8 @@ def printable(text: str) -> str:
 
 def _inert(value: Any) -> str:
     text = str(value)
-    return "'" * bool(_FORMULA.match(text)) + printable(text)
+    # Text that looks marked already is marked again, or "=a" and "'=a" would be written alike.
+    return "'" * bool(_FORMULA.match(text.lstrip("'"))) + printable(text)
 
 
 def _new_stage(folder: Path) -> Path:
