@@ -1,5 +1,6 @@
 import inspect
 import io
+import os
 import subprocess
 import sys
 import time
@@ -174,6 +175,14 @@ def test_names_from_the_data_are_inert(calls, tmp_path, capsys):
     written = pd.read_csv(io.StringIO(capsys.readouterr().out))
     assert written.columns[1] == "'=1+1"
     assert written["id"].tolist() == ["'@SUM(A1)", "007", "-3", "'+x"] * 30
+
+
+def test_redirected_output_is_utf_8_whatever_the_code_page(tmp_path):
+    made_up_fit("y ~ a", table(), sigma="1").save(fit := tmp_path / "fit.nc")
+    table().assign(город="Київ").to_csv(new := tmp_path / "new.csv", index=False)
+    command = [sys.executable, "-m", "bhsplines", "predict", fit, new, "--keep", "город"]
+    options = {"env": os.environ | {"PYTHONIOENCODING": "cp1252"}, "cwd": bh.__path__[0] + "/.."}
+    assert set(pd.read_csv(io.BytesIO(subprocess.check_output(command, **options)))["город"]) == {"Київ"}
 
 
 def test_predict_applies_a_saved_fit(capsys):

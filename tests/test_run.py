@@ -1,5 +1,6 @@
 """`bhsplines run`: its tables, its refusals, and resuming. Most use white noise, which compiles nothing."""
 
+import io
 import json
 import os
 import shutil
@@ -169,6 +170,12 @@ def test_files_are_on_the_disk_before_the_ledger_counts_them(monkeypatch):
     monkeypatch.setattr(Ledger, "put", checked_put)
     monkeypatch.setattr(Ledger, "note", checked_note)
     assert main(RUN) == 0
+
+
+def test_messages_survive_a_code_page_that_lacks_their_letters(monkeypatch):
+    signals("a")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert bh.run_config("run.toml", "итоги").fitted == 1
 
 
 def test_a_file_that_changes_during_the_run_is_a_failure(monkeypatch):

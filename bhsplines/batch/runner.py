@@ -16,7 +16,7 @@ from bhsplines.batch.jobs import Job
 from bhsplines.batch.sources import Source, find_source
 from bhsplines.errors import ConvergenceWarning, InputError, warn
 from bhsplines.inputs.names import listing
-from bhsplines.results.output import PathLike, as_path
+from bhsplines.results.output import PathLike, as_path, to_stderr
 from bhsplines.samplers.settings import Sampling
 
 
@@ -51,7 +51,7 @@ def run_config(
     scheduler: str | None = None,
     workers: int | None = None,
     chunk: int | None = None,
-    say: Callable[[str], None] = print,
+    say: Callable[[str], None] = to_stderr,
     **overrides: Any,
 ) -> RunReport:
     """Fit every data set of a TOML config, as `bhsplines run` does. Called again, it resumes.
@@ -68,7 +68,7 @@ def run_config(
     chunk
         The number of data sets in one Dask task.
     say
-        Takes the messages about what is done and what is left.
+        Takes the messages about what is done and what is left. By default they go to standard error.
     **overrides
         Keys that replace the config's own, such as `device="gpu"`.
 

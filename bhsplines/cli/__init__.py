@@ -84,6 +84,9 @@ def console() -> None:
     # Importing the libraries makes a million objects that live to the end. Python's collector would go
     # through them again and again, and once more on leaving, which takes a fifth of a short command.
     gc.set_threshold(200_000)
+    # Redirected output would take the locale's code page, which may lack the letters of a column's name.
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     status = main()
     gc.freeze()
     if status == 130:
@@ -115,6 +118,6 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 
 def _complain(text: str) -> None:
-    from bhsplines.results.output import printable
+    from bhsplines.results.output import to_stderr
 
-    print(printable(text), file=sys.stderr)
+    to_stderr(text)

@@ -12,7 +12,6 @@ The exit status is 0, 1 if some data sets failed, or 2 if the config or the comm
 
 import argparse
 import itertools
-import sys
 
 from bhsplines.cli import flags
 
@@ -47,19 +46,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from bhsplines.batch.runner import run_config
-    from bhsplines.results.output import printable
-
-    def say(message: str) -> None:
-        print(printable(message), file=sys.stderr, flush=True)
+    from bhsplines.results.output import to_stderr
 
     options = flags.given(
         arguments, "overwrite", "device", "precision", "progress", "scheduler", "workers", "chunk"
     )
-    report = run_config(arguments.config, arguments.out, say=say, **options)
+    report = run_config(arguments.config, arguments.out, **options)
     print(f"{report.total - len(report.failures):,} of {report.total:,} data sets are fitted.")
     if not report.failures:
         return 0
-    say(f"{len(report.failures):,} failed; see {report.folder / 'failures.csv'}.")
+    to_stderr(f"{len(report.failures):,} failed; see {report.folder / 'failures.csv'}.")
     for name, error in itertools.islice(report.failures.items(), SHOWN_FAILURES):
-        say(f"  {name}: {error}")
+        to_stderr(f"  {name}: {error}")
     return 1

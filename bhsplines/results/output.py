@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -91,7 +92,6 @@ def write_csv(frame: pd.DataFrame, target: Path | TextIO, index: bool = True) ->
 
     Examples
     --------
-    >>> import sys
     >>> write_csv(pd.DataFrame({"name": ["=1+1", "-2"], "value": [-0.5, 3.0]}), sys.stdout, index=False)
     name,value
     '=1+1,-0.5
@@ -115,6 +115,11 @@ def printable(text: str) -> str:
     a\x1b[2Jb
     """
     return _CONTROL.sub(lambda match: match.group().encode("unicode_escape").decode(), text)
+
+
+def to_stderr(message: str) -> None:
+    """Print a message. Unlike standard output, this stream spells out what its encoding lacks."""
+    print(printable(message), file=sys.stderr, flush=True)
 
 
 def _inert(value: Any) -> str:
