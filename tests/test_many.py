@@ -1,16 +1,18 @@
 """Batches on one host, and how their work is shared out."""
 
+import contextlib
 import os
 import subprocess
 import sys
 import textwrap
 import threading
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import bhsplines as bh
 from bhsplines.batch import processes, stacking
@@ -150,10 +152,11 @@ def test_mistakes_in_the_call_are_refused_at_once():
     assert bh.regress_many(datasets=[], **MODEL) == []
 
 
-def test_blas_keeps_to_one_thread_whichever_thread_came_first():
-    def counts():
-        return [found["num_threads"] for found in threadpool_info() if found["user_api"] == "blas"]
+def counts(_=None):
+    return [found["num_threads"] for found in threadpool_info() if found["user_api"] == "blas"]
 
+
+def test_blas_keeps_to_one_thread_whichever_thread_came_first():
     while threads._HOLDERS:  # the fits of a batch that an earlier test abandoned
         time.sleep(0.05)
     before = counts()
@@ -163,6 +166,35 @@ def test_blas_keeps_to_one_thread_whichever_thread_came_first():
             for thread, hold in users[:: 1 - 2 * enters_first]:
                 thread.submit(hold.__enter__).result()
             for thread, hold in users:
-                assert set(counts()) == {1}
+                assert set(thread.submit(counts).result()) == {1}
                 thread.submit(hold.__exit__, None, None, None).result()
         assert counts() == before
+
+
+def test_blas_keeps_to_one_thread_inside_the_callers_own_limit():
+    with threadpool_limits(2):
+        before = counts()
+        with one_blas_thread():
+            seen = [counts()]
+        seen += threads.in_threads(counts, range(2), 2)
+        seen += bh.white_noise_many([[1.0, 0.0]], n=9, keep=counts)
+        assert set(np.ravel(seen)) == {1} and counts() == before
+
+
+def test_a_blas_that_is_limited_thread_by_thread_is_limited_in_each(monkeypatch):
+    """As MKL is."""
+    own = threading.local()
+
+    @contextlib.contextmanager
+    def limit(limits):
+        before, own.count = count(), limits
+        yield
+        own.count = before
+
+    def count(_=None):
+        return getattr(own, "count", 8)
+
+    monkeypatch.setattr(threads, "_controller", lambda: types.SimpleNamespace(limit=limit))
+    with one_blas_thread():
+        assert [count(), *threads.in_threads(count, range(2), 2)] == [1, 1, 1]
+    assert bh.white_noise_many([[1.0, 0.0]], n=9, keep=count) == [1] and count() == 8

@@ -21,6 +21,7 @@ from bhsplines.inputs.names import listing
 from bhsplines.regression.api import regress
 from bhsplines.regression.stacked.members import Model
 from bhsplines.runtime.memory import old_objects_left_alone
+from bhsplines.runtime.threads import one_blas_thread
 from bhsplines.samplers.settings import Sampling
 from bhsplines.series.api import white_noise
 
@@ -176,7 +177,7 @@ def _many(
     keyed = datasets.items() if isinstance(datasets, Mapping) else enumerate(datasets)
     where = {"device": device, "precision": precision, "batch_size": batch_size}
     tasks, results = itertools.starmap(task, keyed), {}
-    with settings.progress_bar("fit", total) as bar, old_objects_left_alone():
+    with settings.progress_bar("fit", total) as bar, old_objects_left_alone(), one_blas_thread():
         for position, result in fit_each(tasks, total=total, **where):  # type: ignore[arg-type]
             results[position] = result
             bar.update()

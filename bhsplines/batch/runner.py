@@ -17,6 +17,7 @@ from bhsplines.batch.sources import Source, find_source
 from bhsplines.errors import ConvergenceWarning, InputError, warn
 from bhsplines.inputs.names import listing
 from bhsplines.results.output import PathLike, as_path, to_stderr
+from bhsplines.runtime.threads import one_blas_thread
 from bhsplines.samplers.settings import Sampling
 
 
@@ -129,7 +130,7 @@ def _fit(fitter: cluster.Fitter, jobs: Iterable[Job], folder: Folder, count: int
     if not count:
         return
     bar = Sampling(progress=folder.config.progress).progress_bar("fit", count)
-    with bar, contextlib.closing(fitter.fit(jobs)) as outcomes:
+    with bar, one_blas_thread(), contextlib.closing(fitter.fit(jobs)) as outcomes:
         for name, outcome in outcomes:
             folder.keep(name, outcome)
             bar.update()

@@ -29,7 +29,8 @@ def in_threads(fn: Callable, items: Sequence, threads: int, is_slow: bool = Fals
         return list(map(fn, items))
     pool = ThreadPoolExecutor(min(threads, len(items)))
     try:
-        return list(pool.map(fn, items))
+        with one_blas_thread():
+            return list(pool.map(one_blas_thread()(fn), items))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
@@ -46,11 +47,16 @@ def one_blas_thread() -> Iterator[None]:
     """Keep BLAS to one thread until the last of any overlapping users leaves.
 
     Its idle threads spin on the cores that ours need, and its last digits depend on their number.
+
+    Enter it in each thread that computes, and in the thread that starts those. From version 3.8 threadpoolctl
+    limits MKL and OpenMP builds thread by thread. OpenBLAS has one limit for the process, which only the
+    thread that holds it may change: the caller's, inside a limit of its own, and otherwise our keeper.
     """
     with _LOCK:
         _HOLDERS.append(None if _HOLDERS else _limit_blas())
     try:
-        yield
+        with _controller().limit(limits=1):
+            yield
     finally:
         with _LOCK:
             if (restore := _HOLDERS.pop()) is not None:
@@ -58,9 +64,9 @@ def one_blas_thread() -> Iterator[None]:
 
 
 def _limit_blas() -> Callable[[], None]:
-    """Returns the function that undoes it. threadpoolctl heeds only the thread that set the limit."""
+    """Returns the function that undoes it. A keeper thread holds it, since the first user may leave first."""
     keeper, stack = ThreadPoolExecutor(1), contextlib.ExitStack()
-    keeper.submit(lambda: stack.enter_context(_controller().limit(limits=1, user_api="blas"))).result()
+    keeper.submit(lambda: stack.enter_context(_controller().limit(limits=1))).result()
 
     def restore() -> None:
         with keeper:
@@ -71,4 +77,4 @@ def _limit_blas() -> Callable[[], None]:
 
 @functools.cache
 def _controller() -> ThreadpoolController:
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")
