@@ -1,5 +1,6 @@
 """Compiled programs, and their cache on disk."""
 
+import multiprocessing
 import os
 import shutil
 import subprocess
@@ -129,3 +130,21 @@ assert bh.regress and "blackjax" not in sys.modules
 assert not jax.make_jaxpr(lambda x: library("blackjax") and x)(1.0).eqns
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(("name", "value"), [("jax_disable_jit", True), ("jax_transfer_guard", "disallow")])
+def test_the_callers_debugging_settings_do_not_reach_a_program(compiled, name, value):
+    before = jax.config.values[name]
+    jax.config.update(name, value)  # for every thread, unlike the context managers
+    try:
+        assert distance() == 5
+    finally:
+        jax.config.update(name, before)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fit_in_a_forked_worker_says_to_spawn():
+    distance()
+    with multiprocessing.get_context("fork").Pool(1) as pool, pytest.raises(RuntimeError, match="spawn"):
+        pool.apply_async(bh.regress, ("foodexp ~ income", bh.datasets.engel())).get(60)

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import functools
+import os
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -19,6 +21,12 @@ from bhsplines.runtime.threads import cores, in_threads
 
 def find_devices(device: str | None) -> list[Any]:
     """This host's devices of one kind, "cpu" or "gpu"; for None, JAX's default."""
+    if _first_process() != os.getpid():
+        raise RuntimeError(
+            "This process was forked from one that had started JAX, whose threads it lacks, so a fit would "
+            'hang. Start workers with multiprocessing.get_context("spawn"), or use regress_many, which '
+            "uses every core."
+        )
     if device is None:
         chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
         return jax.local_devices(backend=chosen) if chosen is None or isinstance(chosen, str) else [chosen]
@@ -30,6 +38,12 @@ def find_devices(device: str | None) -> list[Any]:
         raise InputError(
             f"device={device!r}, but JAX finds no {device.upper()}. {advice}, or leave it out."
         ) from None
+
+
+@functools.cache
+def _first_process() -> int:
+    """The process that first asked for devices, and so started JAX. A forked child inherits the answer."""
+    return os.getpid()
 
 
 def run_now(signature: Signature, leaves: list[Any]) -> Any:
@@ -65,6 +79,8 @@ class Backend:
         """JAX keeps these settings per thread, so each thread enters them for itself."""
         with (
             jax.enable_x64(self.x64),
+            jax.disable_jit(False),  # programs are compiled ahead of time, and have no eager form
+            jax.transfer_guard("allow"),  # their arguments are NumPy arrays
             jax.default_device(self.device),
             jax.threefry_partitionable(True),
             jax.default_matmul_precision("highest"),  # a GPU would otherwise round float32 products further
@@ -125,7 +141,7 @@ def compiled(fn: Callable, *args: Any) -> Any:
 
 def to_numpy(tree: Any) -> Any:
     """Wait for results and bring them to the host."""
-    return jax.tree.map(np.asarray, tree)
+    return jax.tree.map(np.asarray, jax.device_get(tree))
 
 
 BATCH_BACKEND: ContextVar[Backend | None] = ContextVar("batch_backend", default=None)
