@@ -251,6 +251,12 @@ def test_arviz_agrees_with_the_fit(engel_fit, tmp_path):
         assert tree["posterior"].to_dataset().equals(engel_fit.posterior)
 
 
+@pytest.mark.parametrize(("formula", "sigma"), [("y ~ a", "1"), ("y ~ 0 + s(a)", "1")])
+def test_arviz_is_given_no_empty_variable(formula, sigma):
+    posterior = made_up_fit(formula, table(), sigma=sigma).to_arviz(False)["posterior"]
+    assert posterior.data_vars and all(posterior.sizes.values())
+
+
 def test_a_huge_log_likelihood_is_left_out_unless_asked_for(saved, monkeypatch):
     monkeypatch.setattr(storage, "LOG_LIKELIHOOD_VALUES", 100)
     with pytest.warns(bh.DataWarning, match="left out"):

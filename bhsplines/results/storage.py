@@ -50,7 +50,9 @@ def arviz_groups(
     import xarray
 
     source = {"inference_library": "bhsplines", "inference_library_version": bhsplines.__version__}
-    groups = {"posterior": posterior.assign_attrs(source)}
+    # ArviZ's plots fail on a variable with no entries, as `level` is where no term is smooth.
+    empty = [name for name, size in posterior.sizes.items() if size == 0]
+    groups = {"posterior": posterior.drop_dims(empty).assign_attrs(source)}
     by_draw = {name: posterior[name] for name in ("chain", "draw")}
     if stats:
         groups["sample_stats"] = xarray.Dataset(
