@@ -198,3 +198,9 @@ def test_a_blas_that_is_limited_thread_by_thread_is_limited_in_each(monkeypatch)
     with one_blas_thread():
         assert [count(), *threads.in_threads(count, range(2), 2)] == [1, 1, 1]
     assert bh.white_noise_many([[1.0, 0.0]], n=9, keep=count) == [1] and count() == 8
+
+
+def test_an_error_in_the_joint_reading_is_reported_and_costs_no_fit(monkeypatch):
+    monkeypatch.setattr("bhsplines.batch.reading.together", lambda requests: 1 / 0)
+    with pytest.warns(RuntimeWarning, match="2 data sets together failed.*ZeroDivisionError"):
+        assert not bh.regress_many("foodexp ~ income", FRAMES[:2], sigma="1").failures

@@ -1,6 +1,5 @@
 """Run many fits on one host: in stacks where they can be stacked, and otherwise one on each core."""
 
-import contextlib
 import hashlib
 import threading
 import time
@@ -16,7 +15,7 @@ from bhsplines.batch import reading
 from bhsplines.batch.reading import Request
 from bhsplines.batch.requests import Started, start_regression
 from bhsplines.batch.stacking import Member, Plan, Stacker
-from bhsplines.errors import quietly
+from bhsplines.errors import quietly, warn
 from bhsplines.runtime.backend import BATCH_BACKEND, Backend, find_devices, run_now
 from bhsplines.runtime.memory import reuse_freed_memory
 from bhsplines.runtime.threads import cores, one_blas_thread
@@ -139,9 +138,16 @@ class _Run:
     def _read(self) -> None:
         unread, self._unread = self._unread, []
         members: list = [None] * len(unread)
-        # Whatever goes wrong, each data set is then read by itself, and the one at fault fails alone.
-        with one_blas_thread(), quietly(), contextlib.suppress(Exception):
-            members = reading.together([task.request for _, task in unread])  # type: ignore[misc]
+        try:
+            with one_blas_thread(), quietly():
+                members = reading.together([task.request for _, task in unread])  # type: ignore[misc]
+        except Exception as error:
+            # Faults of the data are not raised here, so reading each data set by itself may not repeat this.
+            warn(
+                f"Reading {len(unread):,} data sets together failed ({FailedFit(error)}). "
+                "Each is read by itself, which is slower.",
+                RuntimeWarning,
+            )
         for (position, task), member in zip(unread, members, strict=True):
             if member is None:
                 self._submit(self._read_or_fit, position, task)
