@@ -59,7 +59,7 @@ class Folder:
             yield folder
 
     def pending(self, say: Callable[[str], None]) -> list[str]:
-        """The data sets that are left to fit. Results whose data changed, or whose fit is gone, are dropped."""
+        """The data sets that are left to fit. Results with changed data or a lost fit are dropped."""
         fitted = self.ledger.digests()
         changed = [name for name, digest in self.digests.items() if fitted.get(name, digest) != digest]
         if changed:
