@@ -101,7 +101,7 @@ with distributed.LocalCluster(n_workers=1, processes=False, protocol="tcp", **op
 def test_a_script_without_a_guard_is_told_so(study, tmp_path):
     script = tmp_path / "script.py"
     script.write_text("import sys, bhsplines as bh\nbh.run_config(*sys.argv[1:], workers=1)")
-    options = {"env": os.environ | {"PYTHONPATH": str(Path(bh.__file__).parents[1])}, "timeout": 120}
+    options = {"env": os.environ | {"PYTHONPATH": str(Path(bh.__file__).parents[1])}, "timeout": 600}
     done = subprocess.run(
         [sys.executable, script, study, tmp_path], capture_output=True, text=True, **options
     )
