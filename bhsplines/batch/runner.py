@@ -16,7 +16,8 @@ from bhsplines.batch.jobs import Job
 from bhsplines.batch.sources import Source, find_source
 from bhsplines.errors import ConvergenceWarning, InputError, warn
 from bhsplines.inputs.names import listing
-from bhsplines.results.output import PathLike, as_path
+from bhsplines.results.output import PathLike, as_path, to_stderr
+from bhsplines.runtime.threads import one_blas_thread
 from bhsplines.samplers.settings import Sampling
 
 
@@ -51,7 +52,7 @@ def run_config(
     scheduler: str | None = None,
     workers: int | None = None,
     chunk: int | None = None,
-    say: Callable[[str], None] = print,
+    say: Callable[[str], None] = to_stderr,
     **overrides: Any,
 ) -> RunReport:
     """Fit every data set of a TOML config, as `bhsplines run` does. Called again, it resumes.
@@ -63,11 +64,12 @@ def run_config(
     overwrite
         Replace finished results, or those of another config.
     scheduler, workers
-        The address of a Dask scheduler, or the size of a local Dask cluster to start.
+        The address of a Dask scheduler, or the size of a local Dask cluster to start. For the second, a
+        script must make this call under `if __name__ == "__main__":`.
     chunk
         The number of data sets in one Dask task.
     say
-        Takes the messages about what is done and what is left.
+        Takes the messages about what is done and what is left. By default they go to standard error.
     **overrides
         Keys that replace the config's own, such as `device="gpu"`.
 
@@ -82,6 +84,7 @@ def run_config(
     >>> report.total, report.failures
     (2, {})
     """
+    cluster.stop_unguarded_script()
     if scheduler is not None and workers is not None:
         raise InputError("Give the address of a scheduler or a number of local workers, and not both.")
     if chunk is not None and scheduler is None and workers is None:
@@ -127,7 +130,7 @@ def _fit(fitter: cluster.Fitter, jobs: Iterable[Job], folder: Folder, count: int
     if not count:
         return
     bar = Sampling(progress=folder.config.progress).progress_bar("fit", count)
-    with bar, contextlib.closing(fitter.fit(jobs)) as outcomes:
+    with bar, one_blas_thread(), contextlib.closing(fitter.fit(jobs)) as outcomes:
         for name, outcome in outcomes:
             folder.keep(name, outcome)
             bar.update()
