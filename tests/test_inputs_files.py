@@ -1,7 +1,11 @@
 """A file as people save it reads like the clean one, or the message names the cell and the option."""
 
 import random
+import subprocess
+import sys
+import zipfile
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,6 +17,8 @@ from bhsplines.inputs import ReadOptions, read_table
 CLEAN = "coût,x,town\n1234.5,1,Köln\n-0.25,2,São Paulo\n17,3,None\n"
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 EXPECTED = {"coût": [1234.5, -0.25, 17], "x": [1, 2, 3], "town": ["Köln", "São Paulo", "None"]}
+
+pytestmark = pytest.mark.filterwarnings("error::DeprecationWarning", "error::FutureWarning")
 
 
 @pytest.fixture
@@ -51,6 +57,7 @@ SAVINGS = {
     "dashes": CLEAN.replace("town\n", "town\n-,-,---\n"),
     "wrapped header": CLEAN.replace("town\n", '"\ntown","a\nnote"\n'),
     "title with a lone quote": '"Costs\n' + CLEAN,
+    "separator after each row": CLEAN.replace("\n", ",\n").replace("town,", "town"),
     "excel hint": "sep=;\n" + EUROPEAN,
 }
 
@@ -63,11 +70,70 @@ def test_savings_read_alike(read, saving):
 def test_parquet_and_workbooks(tmp_path):
     frame = pd.DataFrame(EXPECTED).assign(day=pd.date_range("2024-01-01", periods=3))
     frame.to_parquet(tmp_path / "a.parquet")
+    frame.to_feather(tmp_path / "a.feather")
     with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
         pd.DataFrame({"notes": ["x"]}).to_excel(book, sheet_name="notes")
         frame.to_excel(book, sheet_name="data", startrow=2, startcol=1, index=False)
-    for name in ("a.parquet", "a.xlsx"):
+    for name in ("a.parquet", "a.feather", "a.xlsx"):
         assert read_table(tmp_path / name, frame.columns).to_dict("list") == frame.to_dict("list")
+
+
+def test_pandas_types_survive_in_a_process_that_has_not_met_them(tmp_path):
+    frame = pd.DataFrame(
+        {
+            "month": pd.PeriodIndex(["2020-01", None, "2020-03"], freq="M"),
+            "band": pd.interval_range(0, 3),
+            "count": pd.array([1, None, 3]),
+            "flag": pd.array([True, None, False]),
+            "size": pd.Categorical(["S", "L", "S"], ["S", "L"], ordered=True),
+            "zoned": pd.date_range("2020-01-01", periods=3, tz="Asia/Tokyo"),
+            "wait": pd.to_timedelta([1, 2, 3], "D"),
+        }
+    )
+    files = [tmp_path / "a.parquet", tmp_path / "a.feather"]
+    frame.set_index("month").to_parquet(files[0])
+    frame.to_feather(files[1])
+    code = f"""import sys; from bhsplines.inputs import read_table
+for file in sys.argv[1:]: read_table(file, {list(frame)}).to_pickle(file + ".pickle")"""
+    subprocess.run([sys.executable, "-c", code, *files], check=True, cwd=Path(__file__).parents[1])
+    for file in files:
+        found = pd.read_pickle(f"{file}.pickle")
+        assert found["month"][0] == pd.Timestamp("2020-01-01")
+        pd.testing.assert_frame_equal(found, read_table(frame, frame.columns))
+    backed_by_arrow = pd.read_feather(files[1], dtype_backend="pyarrow")
+    pd.testing.assert_frame_equal(read_table(backed_by_arrow, ["month", "band"]), found[["month", "band"]])
+
+
+@pytest.mark.parametrize("kind", ["csv", "dta", "parquet", "xlsx"])
+def test_a_zip_archive_is_read_as_the_file_it_holds(tmp_path, kind):
+    frame, file, path = pd.DataFrame({"y": [1.5, 2.5]}), tmp_path / f"a.{kind}", tmp_path / "b.ZIP"
+    getattr(frame, "to_" + {"dta": "stata", "xlsx": "excel"}.get(kind, kind))(file)
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.mkdir("survey")
+        archive.write(file, f"survey/{file.name}")
+        archive.writestr(f"__MACOSX/survey/._{file.name}", "")
+    pd.testing.assert_frame_equal(read_table(path, ["y"]), frame)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("other.csv", "y\n1\n")
+    with pytest.raises(InputError, match=r"'other\.csv'\. Extract"):
+        read_table(path, ["y"])
+
+
+@pytest.mark.parametrize("sep", ["\t", " ", ",", ";"])
+@pytest.mark.parametrize("names", [("1", "2"), ("Mazda RX4", "Valiant")])
+@pytest.mark.parametrize("notes", [("", ""), ('"a\nb"', ""), ("NA", "NA")])
+def test_the_row_names_of_r_shift_no_column(read, sep, names, notes):
+    rows = [['"x"', '"y"', '"note"'], [f'"{names[0]}"', "1.5", "7", notes[0]]]
+    rows += [[f'"{names[1]}"', "", "8", notes[1]]]
+    table = read("".join(sep.join(row) + "\n" for row in rows))
+    np.testing.assert_array_equal(table[["x", "y"]], [[1.5, 7], [np.nan, 8]])
+
+
+def test_wide_rows_and_long_cells(read):
+    names = [f"measurement_{i:06}" for i in range(7_500)]
+    rows = [names, *([str(i + np.pi / 10)] * len(names) for i in range(2))]
+    assert read("\n".join(map(",".join, rows)), names[-1:]).iloc[1, 0] == 1 + np.pi / 10
+    assert read("y;x;essay\n" + f"1;2;{'a' * 140_000}\n" * 3)["x"].tolist() == [2, 2, 2]
 
 
 def test_two_matching_sheets_need_a_choice(tmp_path):
@@ -92,12 +158,17 @@ def test_two_matching_sheets_need_a_choice(tmp_path):
         ("y,x\n2024-01-02,1\n2024-13-02,2\n", r"'2024-13-02' in line 3.*not a date"),
         ("Title\n\ny,x\n1,1\n\nabout 2,2\n3,3\n", r"'about 2' in line 6 of data\.csv"),
         ("y,x\n$5,1\n$6,2\n", r"'\$5' in line 2"),
+        ("y,x\n(5),1\n(6.5),2\n7,3\n", r"'\(5\)' in line 2"),
+        ("y,x\n5-,1\n6.5-,2\n7,3\n", "'5-' in line 2"),
+        ("y,x\n1,1\n2\0,2\n", "NUL character in line 3"),
         ("y,x\n1,1\n#DIV/0!,2\n3,3\n", r"'#DIV/0!' in line 3"),
         ("y,x\n1,1\n####,2\n3,3\n", "'####' in line 3"),
         ("id,y,x\n" + "a,1,1\n" * 30 + "Mean:,1,1\nSD,0,0\n", r"'Mean:' \(line 32"),
         ("y,x\n01-Jan-70,1\n01-Jan-50,2\n", r"'01-Jan-50' in line 3.*century"),
         ("y,x\n13/01/68,1\n13/01/69,2\n", r"'13/01/68' in line 2.*century"),
-        ('"y" "x"\n"1" 1.5 2\n', "row.names = FALSE"),
+        ("y\tx\n1\t1.5\t\n2\t2.5\t\n", "row names, such as '1'.*option row_names"),
+        ('"y","x"\n"1","1.5",\n"2","2.5",\n', "option row_names"),
+        ("y,x\n1,5,7\n2,5,8\n", "2 fields, unlike lines 2, 3"),
         ("y,x\n1,234.5,1\n2,2\n", "2 fields, unlike line 2"),
         ("y,x\n1,1\n1,5,2,5\n", "line 3"),
         ("y x\n1 1\n2\n", "2 fields, unlike line 3"),
@@ -121,6 +192,12 @@ def test_refusals_name_the_cause(read, content, message):
         ("y,x\n900,1\n1.200,2\n", {}, [900, 1.2]),
         ("y,x\n-999,1\n5,2\n", {"na_values": ["-999"]}, [np.nan, 5]),
         ("y,x\nNA,1\n#N/A,2\n.,3\n,4\nnull,5\n6,6\n", {}, [np.nan] * 5 + [6]),
+        ("y\tx\n1\t1.5\t\n2\t2.5\t\n", {"row_names": True}, [1.5, 2.5]),
+        ("y\tx\n1\t1.5\t\n2\t2.5\t\n", {"row_names": False}, [1, 2]),
+        ("    y x\na 1.5 1\nb  20 2\n", {"row_names": True}, [1.5, 20]),
+        ("y\tx\nTP53\t1.5\t1\nBRCA1\t2.5\t1\n", {}, [1.5, 2.5]),
+        ("y x\n1 1.5 1\n2 2.5 1\n", {}, [1.5, 2.5]),
+        ('"y"\n"1" 100\n"2" 200\n', {}, [100, 200]),
         ("y:x\n1:2\n", {"sep": ":"}, [1]),
         ("y\n1,5\n\n2,25\n\n", {}, [1.5, np.nan, 2.25]),
         ("y,x\n0.00000000000000000012345,1\n", {}, [1.2345e-19]),
@@ -153,6 +230,11 @@ def test_dates(read, first, second, options):
 def test_short_years_do_not_depend_on_today_or_on_the_spelling(read):
     for cells in ("01-Jan-69,1\n01-Jan-39,2", "1/1/69,1\n1/1/39,2"):
         assert read(f"y,x\n{cells}", dayfirst=True)["y"].dt.year.tolist() == [1969, 2039]
+
+
+def test_quarters_are_their_first_days(read):
+    found = read("y\n1900Q1\n1900q2\n1900-Q3\n1900Q4\n", ["y"])["y"]
+    assert found.tolist() == pd.date_range("1900", periods=4, freq="QS").tolist()
 
 
 def test_fiscal_years_are_not_months(read):

@@ -5,6 +5,7 @@ from typing import Any, Literal, NoReturn
 
 import numpy as np
 import pandas as pd
+import pyarrow
 
 from bhsplines.errors import InputError
 from bhsplines.inputs.dates import look_like_dates, matches, parse_dates
@@ -18,7 +19,8 @@ Role = Literal["any", "numeric", "text"]
 MISSING_TEXT = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
 MISSING_NUMBER = r"na|n/a|n\.a\.|-?nan|nat|null|none|missing|#n/a|<na>|\\n|\.+|-+|\?|" + "\u2013|\u2014"
 MOST_CODES = 50
-_AMOUNT = r"-?[$€£¥] ?-?[0-9][0-9., ]*|-?[0-9][0-9., ]*[$€£¥%]"
+# With a currency or percent sign, or negative as accountants write it: (5) or 5-.
+_AMOUNT = r"-?[$€£¥] ?-?[0-9][0-9., ]*|-?[0-9][0-9., ]*[$€£¥%-]|\([$€£¥]?[0-9][0-9., ]*\)"
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -58,6 +60,8 @@ class ColumnReader:
     def read(self, name: str, role: Role) -> Any:
         """Return a new array of the column's numbers, date-times, truth values or categories."""
         column = self.table.columns[name]
+        if isinstance(column.dtype, pd.ArrowDtype) and hasattr(column.dtype.pyarrow_dtype, "extension_name"):
+            column = pyarrow.array(column).to_pandas()  # as text, the period 2020-01 would be its ordinal
         dtype = column.dtype
         if isinstance(dtype, pd.CategoricalDtype):
             if role != "numeric":

@@ -54,6 +54,8 @@ def parse_dates(cells: pd.Series, name: str, rows: Rows, dayfirst: bool | None) 
     cells = cells.where(look_like_dates(cells))
     cells = cells.str.replace(f"^{_YEAR_MONTH}$", r"\1-\2", regex=True)
     cells = cells.str.replace(f"^{_MONTH_YEAR}$", r"\2-\1", regex=True)
+    for quarter, month in enumerate(("01", "04", "07", "10"), 1):  # the parser has deprecated quarters
+        cells = cells.str.replace(rf"^(\d{{4}})-?[qQ]{quarter}$", rf"\1-{month}", regex=True)
     # The parser would read GMT+1 as POSIX does, an hour behind.
     cells = cells.str.replace(r"(?i) ?(?:GMT|UTC) ?([+-]\d)", r" \1", regex=True)
     spelt_out = _with_centuries(cells, name, rows)
@@ -76,7 +78,7 @@ def parse_dates(cells: pd.Series, name: str, rows: Rows, dayfirst: bool | None) 
             dayfirst = bool((first > 12).any())
         day, month = (first, second) if dayfirst else (second, first)
         stamps = zip(year, month, day, parts[3].fillna("").str.lstrip("T ,"), strict=True)
-        spelt_out[year_last] = [f"{y:04}-{m:02}-{d:02} {time}".strip() for y, m, d, time in stamps]
+        spelt_out.iloc[year_last] = [f"{y:04}-{m:02}-{d:02} {time}".strip() for y, m, d, time in stamps]
     cells = spelt_out
     dates = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True)
     if (dates.isna() & cells.notna()).any():

@@ -13,7 +13,7 @@ GROUPINGS = 8
 LAG = 1_000
 CATEGORIES = 1_000
 COEFFICIENTS = 2_000
-TEXT_MEGABYTES = 8_000  # of one file, once it is decompressed
+TEXT_MEGABYTES = 8_000  # of a text file, or of any file in a zip archive, once it is decompressed
 MATRIX_CELLS = 2_500_000_000
 
 

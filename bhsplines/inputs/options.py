@@ -25,6 +25,9 @@ class ReadOptions:
         Whether 01/02/2024 is the first of February.
     na_values
         Spellings of a missing value, which replace the usual ones. An empty cell is always missing.
+    row_names
+        Whether each row of a text file starts with a name that the header has no field for, as R's
+        ``write.table`` writes it.
 
     Examples
     --------
@@ -39,6 +42,7 @@ class ReadOptions:
     sheet: str | int | None = None
     dayfirst: bool | None = None
     na_values: tuple[str, ...] | None = None
+    row_names: bool | None = None
 
     def __post_init__(self) -> None:
         if self.sep in ("tab", "\\t"):
@@ -60,6 +64,7 @@ class ReadOptions:
             "encoding": (isinstance(self.encoding, str), "the name of an encoding"),
             "sheet": (isinstance(self.sheet, str | int), "a name or a position"),
             "dayfirst": (isinstance(self.dayfirst, bool), "True or False"),
+            "row_names": (isinstance(self.row_names, bool), "True or False"),
         }
         for name, (valid, expected) in rules.items():
             if getattr(self, name) is not None and not valid:

@@ -164,8 +164,8 @@ def read_table(
     Parameters
     ----------
     data
-        A pandas or Polars data frame, a mapping of arrays, or the path of a CSV, TSV, Parquet, xlsx or
-        Stata file.
+        A pandas or Polars data frame, a mapping of arrays, or the path of a CSV, TSV, Parquet, Feather,
+        xlsx or Stata file.
     columns
         The names to look for. Case and stray spaces in the table's header do not matter.
     numeric
