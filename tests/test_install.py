@@ -1,18 +1,34 @@
 """The package works when installed from a wheel or a git URL, away from the checkout."""
 
+import importlib.metadata
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from packaging.requirements import Requirement
 
 import bhsplines as bh
 
 ROOT = Path(__file__).parents[1]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
+
+
+@pytest.mark.parametrize("name", ["openpyxl", "pyarrow"])
+def test_our_minimum_is_one_that_pandas_accepts(name):
+    """pandas checks these only once it needs them, so no installer keeps an old one from a new pandas."""
+
+    def ranges(requirements):
+        return [one.specifier for one in map(Requirement, requirements) if one.name == name]
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    ((minimum,),) = ranges(project["dependencies"])
+    accepted = ranges(importlib.metadata.requires("pandas"))
+    assert accepted and all(minimum.version in one for one in accepted)
 
 
 @pytest.fixture(scope="module")
