@@ -54,6 +54,8 @@ def markdown(thing: object) -> str:
         entries = re.findall(r"^(\S.*)((?:\n +.*)*)", body, re.M)
         if title == "Returns":
             parts.append("Returns: " + prose(" ".join(about or name for name, about in entries)))
+        elif title == "Raises":
+            parts += [f"Raises `{name}`: {prose(about)}" for name, about in entries]
         elif title != "Examples":
             parts.append("\n".join(f"- `{name}`: {prose(about)}" for name, about in entries))
     return "\n\n".join(parts)

@@ -51,7 +51,7 @@ def test_the_cluster_listens_on_the_loopback_alone(cluster):
 # With no failures allowed, Dask gives up on the dead worker's task, and the run must split it and go on.
 @pytest.mark.parametrize("allowed_failures", [3, 0])
 def test_a_worker_killed_in_mid_run_changes_nothing(cluster, study, tmp_path, monkeypatch, allowed_failures):
-    cluster.wait_for_workers(2)
+    cluster.wait_for_workers(2, timeout=120)
     monkeypatch.setattr(cluster.scheduler, "allowed_failures", allowed_failures)
     keep, killed = Folder.keep, []
 

@@ -1,4 +1,4 @@
-"""Imports go one way, as docs/architecture.md lays out."""
+"""Imports go one way, as docs/development.md lays out."""
 
 import ast
 import graphlib

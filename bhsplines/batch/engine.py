@@ -20,7 +20,7 @@ from bhsplines.runtime.backend import BATCH_BACKEND, Backend, find_devices, run_
 from bhsplines.runtime.memory import reuse_freed_memory
 from bhsplines.runtime.threads import cores, one_blas_thread
 
-MAX_BATCH_SIZE = 4096
+MAX_BATCH_SIZE = 4096  # eight of a GPU's default stacks; its memory usually binds first
 READ_TOGETHER = 256  # data sets
 MOST_WAITING = 8192  # data sets whose stack is not yet full
 

@@ -70,4 +70,4 @@ class FitList(_Fits, list):
 
 
 class FitDict(_Fits, dict):
-    """The results of named data sets."""
+    """The fits of named data sets, as a dict. Those of a sequence are a list with the same methods."""

@@ -32,9 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="EQUATION",
         help="test this of the coefficients instead; may be repeated",
     )
-    parser.add_argument(
-        "--prob", type=float, default=0.95, help="probability of the intervals (default: 0.95)"
-    )
+    flags.add_prob(parser)
     flags.add_units(parser)
     flags.add_output(parser, "FILE", "the CSV file to write (default: standard output)")
 

@@ -7,11 +7,11 @@ from typing import Any
 from bhsplines.errors import InputError
 
 EXAMPLES = ("engel", "nhanes", "nino12")
-FILE_HELP = "a CSV, TSV, Parquet, xlsx or Stata file, or example:engel, example:nhanes or example:nino12"
+FILE_HELP = f"a CSV, TSV, Parquet, Feather, xlsx or Stata file; or example:NAME, for {', '.join(EXAMPLES)}"
 FIT_HELP = "a saved fit, such as DIR/fit.nc"
 PLOT_FORMATS = ("png", "pdf", "svg")
 _SAMPLING = ("chains", "draws", "target_ess", "seed", "progress")
-_READING = ("sep", "decimal", "thousands", "encoding", "sheet", "dayfirst", "na_values")
+_READING = ("sep", "decimal", "thousands", "encoding", "sheet", "dayfirst", "na_values", "row_names")
 
 
 def source(file: str) -> Path:
@@ -94,6 +94,9 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--sheet", metavar="NAME", help="the name of the worksheet")
     group.add_argument(
         "--dayfirst", action=argparse.BooleanOptionalAction, help="whether 01/02/2024 is 1 February"
+    )
+    group.add_argument(
+        "--row-names", action=argparse.BooleanOptionalAction, help="whether rows start with R's names"
     )
     group.add_argument(
         "--na-values",

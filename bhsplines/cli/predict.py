@@ -16,9 +16,7 @@ from bhsplines.errors import InputError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("fit", metavar="FIT", help=flags.FIT_HELP)
     parser.add_argument("file", metavar="FILE", help=f"the new rows: {flags.FILE_HELP}")
-    parser.add_argument(
-        "--prob", type=float, default=0.95, help="probability of the intervals (default: 0.95)"
-    )
+    flags.add_prob(parser)
     parser.add_argument(
         "--quantiles", type=float, nargs="+", metavar="P", help="add these quantiles of a new observation"
     )

@@ -16,6 +16,7 @@ from bhsplines.inputs.categories import label_of
 from bhsplines.priors.laws import normal_nodes
 from bhsplines.regression.checks.shape import moments
 from bhsplines.results.curve import Curve
+from bhsplines.runtime.arrays import spaced
 
 LEVEL = 0.01  # of the tests of memory and of size
 SD_TOLERANCE = 1.1  # a factor on sigma that changes the bands too little to report
@@ -36,7 +37,7 @@ def standardised_residuals(
     With substeps this is in Lamperti's coordinate, where a step is closest to normal, and its mean
     and variance are carried through the substeps by quadrature.
     """
-    (start, increment, duration, *_), some = steps, np.linspace(0, curve.level.size - 1, 400).astype(int)
+    (start, increment, duration, *_), some = steps, spaced(curve.level.size, 400)
     drift, sigma = (
         curve.average(grid.middles[:, None]),
         np.median(diffusion.take(some)(grid.middles)[0], axis=0),

@@ -10,6 +10,7 @@ from bhsplines.diffusion.problem import DriftProblem
 from bhsplines.priors.laws import normal_nodes
 from bhsplines.regression.smooths import SmoothTerm
 from bhsplines.results.curve import Curve
+from bhsplines.runtime.arrays import spaced
 from bhsplines.series.conjugate import ConjugateSeries
 
 TOLERANCE = 0.35  # on the root mean square of the bias, in posterior standard deviations
@@ -27,7 +28,7 @@ class Guess(NamedTuple):
 
     @classmethod
     def of_fit(cls, problem: DriftProblem, curve: Curve, sigma: KnownDiffusion | LearntDiffusion) -> "Guess":
-        some, x = np.linspace(0, curve.level.size - 1, DRAWS).astype(int), problem.grid.middles
+        some, x = spaced(curve.level.size, DRAWS), problem.grid.middles
         return cls(curve.take(some)(x[:, None])[0], np.log(sigma.take(some)(x)[0]))
 
     @classmethod

@@ -18,7 +18,7 @@ Role = Literal["any", "numeric", "text"]
 # "None" and "-" are common names of categories, so they are missing only among numbers and dates.
 MISSING_TEXT = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
 MISSING_NUMBER = r"na|n/a|n\.a\.|-?nan|nat|null|none|missing|#n/a|<na>|\\n|\.+|-+|\?|" + "\u2013|\u2014"
-MOST_CODES = 50
+MOST_CODES = 50  # distinct whole numbers stored as text, up to which they are taken as categories
 # With a currency or percent sign, or negative as accountants write it: (5) or 5-.
 _AMOUNT = r"-?[$€£¥] ?-?[0-9][0-9., ]*|-?[0-9][0-9., ]*[$€£¥%-]|\([$€£¥]?[0-9][0-9., ]*\)"
 _OTHER_MARK = {".": ",", ",": "."}

@@ -13,11 +13,11 @@ from bhsplines.inputs.sides import Side, has_distinct
 
 MOST_SMOOTHS = 10  # each adds to the time of a fit
 ROWS_PER_SMOOTH = 30  # they give a level of log sigma to 0.13; fewer could show no curve
-MOST_COEFFICIENTS = 80  # so does each of these
+MOST_COEFFICIENTS = 80  # each also adds to it
 ROWS_PER_COEFFICIENT = 10  # a category with fewer rows cannot show its own sigma
 ROWS_PER_SHRUNK = 5  # on average over a factor's categories
 FEWEST_TO_SHRINK = 4  # categories; from three contrasts on, shrinking them gains (James and Stein, 1961)
-SAME_QUANTITY = 0.99  # the share of one covariate's variance in ranks that another leaves no doubt about
+SAME_QUANTITY = 0.99  # the share of one covariate's variance in ranks that another explains
 COMPARED_ROWS = 2000  # enough to tell whether one covariate is a function of another
 
 
@@ -41,9 +41,7 @@ def default_sigma(mean: Side, evaluate: Evaluator) -> str:
         if has_distinct(x, 3) and len(smooths) < min(MOST_SMOOTHS, rows // ROWS_PER_SMOOTH):
             period = periods.get(covariate)
             smooths.append(f"s({covariate.text}" + (f", period={period!r})" if period else ")"))
-        elif (
-            np.count_nonzero(x != np.median(x)) >= ROWS_PER_COEFFICIENT
-        ):  # or a few rows' sigma could collapse
+        elif np.count_nonzero(x != np.median(x)) >= ROWS_PER_COEFFICIENT:  # with fewer, sigma could collapse
             # Arithmetic may stand bare inside s(), but not as a term.
             bare = not (covariate.is_column or function_name(covariate.tree))
             factor = Factor(f"I({covariate.text})", covariate) if bare else Factor.of(covariate)

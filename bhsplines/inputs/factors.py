@@ -9,7 +9,7 @@ from bhsplines.inputs import limits
 from bhsplines.inputs.categories import label_of
 from bhsplines.inputs.expressions import Expression, function_name, literal, refusal, spell
 
-_LARGEST_OPTION = {"max_level": 10_000, "level": 10_000, "order": 10}
+_LARGEST_OPTION = {"max_level": 10_000, "level": 10_000, "order": 10}  # priors check their own limits
 
 
 @dataclass(frozen=True)

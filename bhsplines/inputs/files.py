@@ -31,9 +31,7 @@ _EXACT = {"float_precision": "round_trip"} if tuple(map(int, pd.__version__.spli
 _TOTALS = {"total", "totals", "grand total", "sum"}
 _AVERAGES = {"mean", "average"}  # in a file of a few rows, these name a case to predict
 _HEADER_LINES = 20  # that line breaks inside quoted names may spread a header over
-_LAYOUT_LINES = (
-    100  # under the header, which show whether rows have names; few measurements stay distinct so long
-)
+_LAYOUT_LINES = 100  # that show whether rows have names; few measurements stay distinct so long
 
 
 class RawTable(NamedTuple):
@@ -294,7 +292,7 @@ def _read_delimited(
         keep_default_na=False,
         na_values=[""],
         skip_blank_lines=False,
-        skipinitialspace=sep != " ",
+        skipinitialspace=sep != " " and ' "' in body,  # only before quotes, as " a" and "a" may be two groups
         low_memory=False,
         **_EXACT,
     ).iloc[line + 1 :]

@@ -51,7 +51,9 @@ def read_stata(
         is_whole = len(words) == len(present)
         if name in text or (is_whole and name not in numeric):
             found[name] = pd.Series(pd.Categorical(code, present).rename_categories(_names(present, labels)))
-        elif words and not (is_whole and set(present) <= {0, 1}):  # an indicator has no code to spare
+        elif words and not (
+            is_whole and set(present) <= {0, 1}
+        ):  # a 0/1 column cannot hide a code for no answer
             words[ENDS:-ENDS] = ["..."] * (len(words) > 2 * ENDS)
             warn(
                 f"{name!r} in {path.name} is read as numbers, with its labelled values ({', '.join(words)}). "

@@ -11,6 +11,7 @@ from bhsplines.likelihoods.laws import ErrorLaw
 from bhsplines.likelihoods.shaped_law import ShapedLaw
 from bhsplines.priors import Link
 from bhsplines.results.curve import Curve, Predictor, take_draws
+from bhsplines.runtime.arrays import spaced
 
 ALONE = 0.99  # the leverage above which the mean passes through a row, whatever its response
 
@@ -73,7 +74,7 @@ class RegressionDraws:
 
     def thinned(self, most: int) -> "RegressionDraws":
         """At most `most` evenly spaced draws, as one chain."""
-        return self.take(np.linspace(0, self.count - 1, min(most, self.count)).round().astype(int))
+        return self.take(spaced(self.count, most))
 
 
 class LeftOut(NamedTuple):

@@ -16,8 +16,8 @@ from bhsplines.results.curve import Curve
 if TYPE_CHECKING:
     import xarray
 
-MOST_TRACES = 12
-MOST_CHAINS = 8
+MOST_TRACES = 12  # a page of them
+MOST_CHAINS = 8  # one for each colour
 TRACE_POINTS = 1000  # per chain
 
 

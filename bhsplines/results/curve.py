@@ -15,7 +15,7 @@ from bhsplines.inputs import SideData
 from bhsplines.results.group_effects import GroupEffects
 
 _GRID_POINTS = (8193, 129, 33)  # per axis, by dimension, between which an average is interpolated
-_GRID_CHUNK = 4096
+_GRID_CHUNK = 4096  # points at a time, which bounds the memory of their designs
 
 
 @dataclass(frozen=True)
@@ -102,10 +102,6 @@ class Curve:
         scale = None if self.scale is None else take_draws(self.scale, draws)
         levels, coefficients = take_draws(self.axis_levels, draws), take_draws(self.coefficients, draws)
         return dataclasses.replace(self, axis_levels=levels, coefficients=coefficients, scale=scale)
-
-    def outside(self, x: np.ndarray) -> np.ndarray:
-        """Which of the points lie beyond the fitted range."""
-        return np.any([to_unit.outside(x[:, axis]) for axis, to_unit in enumerate(self.maps)], axis=0)
 
     def _average(self, x: np.ndarray) -> np.ndarray:
         basis, total = self.basis, np.zeros(len(x))

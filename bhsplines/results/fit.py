@@ -23,11 +23,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Fit(ABC):
-    """Posterior draws and their summaries.
-
-    A new kind of fit is a frozen dataclass with the abstract members below. One line in
-    `storage_codec.KINDS` for it, and for each new class that it holds, lets it be saved and loaded.
-    """
+    """What every fit has. `notes` lists dropped rows, warnings, and caps or bounds that bind."""
 
     convergence: Convergence
     notes: tuple[str, ...]  # what the reader of the results should know

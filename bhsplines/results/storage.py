@@ -1,4 +1,4 @@
-"""A fit as one netCDF file in ArviZ's layout. docs/saving.md describes the format."""
+"""A fit as one netCDF file in ArviZ's layout. docs/development.md describes the format."""
 
 import importlib.metadata
 import importlib.util

@@ -152,7 +152,7 @@ def whiskers(
     """As `band`, for categories."""
     lower, median, upper = quantiles(draws, prob)
     text = f"median and {percent(prob)} interval" if name is None else inert(name)
-    ax.errorbar(x, median, [median - lower, upper - median], fmt="o", color=colour, label=text)
+    ax.errorbar(x, median, np.stack([median - lower, upper - median]), fmt="o", color=colour, label=text)
 
 
 def points(ax: Axes, x: np.ndarray, y: np.ndarray, colour: str = GREY) -> None:

@@ -106,3 +106,8 @@ def sample_rows(count: int, most: int = 20_000) -> np.ndarray:
     if count <= most:
         return np.arange(count)
     return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+
+
+def spaced(count: int, most: int) -> np.ndarray:
+    """All `count` positions, or `most` of them evenly spaced."""
+    return np.linspace(0, count - 1, min(most, count)).round().astype(int)

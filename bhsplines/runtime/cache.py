@@ -24,7 +24,7 @@ from jax.experimental import serialize_executable
 
 from bhsplines.runtime import sources
 
-MAX_BYTES = 500_000_000
+MAX_BYTES = 500_000_000  # room for hundreds of programs
 _COVERED = ("bhsplines", "blackjax", "builtins")  # packages whose code the key covers
 _VERSIONS = [version(name) for name in ("jax", "jaxlib", "blackjax", "optax", "numpy")]
 

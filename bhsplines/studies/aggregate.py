@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 ERROR_POWERS = {"hellinger": 1, "posterior_hellinger": 1, "kl": 2, "sigma_kl": 2, "l2": 1, "posterior_l2": 1}
 STUDY_COLUMNS = ("n", "prior", "score", "mean", "se", "ratio", "ratio_se", "replicates")
 RATE_COLUMNS = ("prior", "score", "slope", "se", "minimax")
-MOST_PANELS = 36
+MOST_PANELS = 36  # twelve rows of three
 
 
 def averages(scores: pd.DataFrame, axes: Sequence[str]) -> pd.DataFrame:

@@ -13,12 +13,13 @@ from scipy.special import ndtri
 from bhsplines import checks
 from bhsplines.diffusion.simulation import simulate_paths
 from bhsplines.errors import InputError
+from bhsplines.runtime.arrays import spaced
 from bhsplines.studies import truths
 from bhsplines.studies.baselines import BASELINES
 from bhsplines.studies.distances import hellinger, kullback_leibler
 
 BETA = {"Intercept": 1.0, "x": 2.0, "z": -1.0}
-MOST_ROWS = 100_000_000
+MOST_ROWS = 100_000_000  # 0.8 GB for each column
 PATH_STEPS = 1000  # a long path is cut into these, which are simulated side by side
 SCORED_DRAWS = 500  # their Monte Carlo error is small beside a replicate's own
 DISTANCE_DRAWS = 100  # enough for a posterior mean whose own spread is the replicates'
@@ -58,7 +59,7 @@ class Scenario(ABC):
     def score(self, fit: Any, prob: float) -> dict[str, float]:
         """The errors of a fit, averaged over [0, 1]."""
         (x,) = truths.lattice(1, 1009)
-        draws = fit.curve.take(_spaced(fit.curve.level.size, SCORED_DRAWS))(x[:, None])[0]
+        draws = fit.curve.take(spaced(fit.curve.level.size, SCORED_DRAWS))(x[:, None])[0]
         return _curve_scores(draws, draws.mean(0), self.curve(x), prob) | _level(fit)
 
     def score_coefficients(self, summary: pd.DataFrame) -> dict[str, float]:
@@ -129,7 +130,7 @@ class Regression(Scenario):
         arrays, truth = fit.design.apply(points), self.at(points)
         mean, sigma = draws.mean(arrays.mean)[0], draws.sigma(arrays.sigma)[0]
         sigma = sigma * np.reshape(draws.flat_law.sd(), (-1, 1))
-        centre, few = (mean.mean(0), np.median(sigma, axis=0)), _spaced(len(mean), DISTANCE_DRAWS)
+        centre, few = (mean.mean(0), np.median(sigma, axis=0)), spaced(len(mean), DISTANCE_DRAWS)
         distances = {
             "hellinger": hellinger(*centre, *truth),
             "posterior_hellinger": hellinger(mean[few], sigma[few], *truth).mean(),
@@ -221,10 +222,6 @@ class Drift(Scenario):
 
 
 SCENARIOS: dict[str, type[Scenario]] = {"regress": Regression, "white_noise": WhiteNoise, "drift": Drift}
-
-
-def _spaced(count: int, most: int) -> np.ndarray:
-    return np.linspace(0, count - 1, min(most, count)).round().astype(int)
 
 
 def _curve_scores(draws: np.ndarray, estimate: np.ndarray, truth: np.ndarray, prob: float) -> dict[str, Any]:
