@@ -21,12 +21,14 @@ from bhsplines.runtime.threads import cores
 CHAINS, DRAWS, WARM_UP = 4, 1000, 500
 
 
-def nuts_chain(potential: Callable, draws: int = DRAWS, warm_up: int = WARM_UP) -> Callable:
-    """`chain(key, start, data)`: one chain of NumPyro's NUTS with a dense mass matrix, as a pure function."""
+def nuts_chain(
+    potential: Callable, draws: int = DRAWS, warm_up: int = WARM_UP, dense: bool = True
+) -> Callable:
+    """`chain(key, start, data)`: one chain of NumPyro's NUTS, as a pure function."""
     from numpyro.infer import NUTS
 
     def chain(key: Any, start: Any, data: Any) -> Any:
-        kernel = NUTS(potential_fn=lambda x: potential(x, data), dense_mass=True)
+        kernel = NUTS(potential_fn=lambda x: potential(x, data), dense_mass=dense)
 
         def step(state: Any, _: None) -> Any:
             state = kernel.sample(state, (), {})
@@ -38,13 +40,13 @@ def nuts_chain(potential: Callable, draws: int = DRAWS, warm_up: int = WARM_UP) 
     return chain
 
 
-def nuts(potential: Callable, draws: int = DRAWS, warm_up: int = WARM_UP) -> Callable:
+def nuts(potential: Callable, draws: int = DRAWS, warm_up: int = WARM_UP, dense: bool = True) -> Callable:
     """`run(start, data, seed)`, giving (chain, draw, parameter) draws of exp(-potential(x, data)).
 
     It compiles once per shape, where `numpyro.infer.MCMC` traces again on every run. Chains share
     the cores on a CPU and are vmapped on a GPU. Everything is float64.
     """
-    chain = nuts_chain(potential, draws, warm_up)
+    chain = nuts_chain(potential, draws, warm_up, dense)
     one, vectorised = jax.jit(chain), jax.jit(jax.vmap(chain, (0, 0, None)))
 
     def run(start: np.ndarray, data: Any, seed: int = 0) -> np.ndarray:

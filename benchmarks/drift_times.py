@@ -67,7 +67,8 @@ def rival(x: np.ndarray, t: np.ndarray, substeps: int, at: np.ndarray) -> tuple[
             likelihood = block((to_theta @ z)[:, None])[0]
         return precision @ (pilot.parameters + pilot.root @ z) ** 2 / 2 - likelihood
 
-    run, start = nuts(potential, draws=500, warm_up=300), np.zeros(to_theta.shape[1])
+    # The pilot has whitened these coordinates, so a dense mass matrix would only add noise.
+    run, start = nuts(potential, draws=250, warm_up=150, dense=False), np.zeros(to_theta.shape[1])
     (_, first), (z, second) = timed(run, start, None, 0), timed(run, start, None, 1)
     return first, smallest_ess(
         z @ (np.vstack(functions.design[:, problem.grid.cell(at)]) @ to_theta).T
