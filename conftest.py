@@ -1,4 +1,5 @@
 import os
+import tempfile
 import warnings
 
 import jax
@@ -6,7 +7,10 @@ import pytest
 
 import bhsplines as bh
 
-os.environ["BHSPLINES_CACHE"] = "off"  # tests leave the user's cache alone
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    # A run starts with an empty cache, which its workers and their child processes share.
+    CACHE = tempfile.TemporaryDirectory()
+    os.environ["BHSPLINES_CACHE"] = CACHE.name
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 

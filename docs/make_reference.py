@@ -43,7 +43,7 @@ def signature(name: str, function: object) -> str:
         for parameter in inspect.signature(function).parameters.values()
         if parameter.name != "self" and not parameter.name.startswith("_")
     ]
-    return f"{name}{inspect.Signature(parameters)}"
+    return re.sub(r"<function (\w+) at \w+>", r"\1", f"{name}{inspect.Signature(parameters)}")
 
 
 def markdown(thing: object) -> str:

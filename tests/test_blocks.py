@@ -24,7 +24,7 @@ from bhsplines.samplers.blocks.chains import NEVER, BlockChains
 from bhsplines.samplers.blocks.columns import Columns, Space
 from bhsplines.samplers.settings import Sampling
 from tests.reference import cosine_features, half_cauchy_of_log, integrate_mean, solve, worst_error
-from tests.test_exactness import DATA, LIMIT, NEW, RNG, A, B, N, log_sigma, residual_sd
+from tests.test_exactness import DATA, LIMIT, NEW, A, B, N, log_sigma, residual_sd
 
 pytestmark = pytest.mark.filterwarnings("ignore::bhsplines.ConvergenceWarning")
 LEVELS = bh.Geometric(0.3, max_level=3)
@@ -96,7 +96,7 @@ def test_sigmas_block_by_the_kernels_that_stand_by(monkeypatch):
 
 @functools.cache
 def mean_answer():
-    y, w = DATA.wavy.to_numpy(), DATA.w.to_numpy()
+    y, w, rng = DATA.wavy.to_numpy(), DATA.w.to_numpy(), np.random.default_rng(1)
     unit = residual_sd(y, np.ones((N, 1)), w) / np.sqrt(w.mean())
 
     def log_joint(levels, x):
@@ -107,7 +107,7 @@ def mean_answer():
         scales = np.repeat(np.exp(x.clip(-12, 6)) * unit, [f.shape[1] for f in features], axis=1)
         design = np.column_stack([np.ones(N + len(NEW)), *features])
         sigma = np.tile(unit / np.sqrt(w), (len(x), 1))
-        log_likelihood, drawn = integrate_mean(design[:N], y, sigma, np.c_[np.full(len(x), 3.0), scales], RNG)
+        log_likelihood, drawn = integrate_mean(design[:N], y, sigma, np.c_[np.full(len(x), 3.0), scales], rng)
         return half_cauchy_of_log(x, 1.0).sum(1) + log_likelihood, np.c_[drawn @ design[N:].T, x]
 
     return solve(PAIRS, np.sum(PAIRS, 1) * np.log(0.7), lambda k: 2, log_joint, size=15_000)

@@ -43,7 +43,7 @@ def test_help_loads_no_numerical_library():
     assert "argparse" in imported and not imported & {"jax", "pandas", "numpy"}
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", [name.replace("_", "-") for name in COMMANDS])
 def test_every_command_has_help(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])

@@ -76,9 +76,11 @@ def log_sigma(x, levels, columns, unit):
 
 @functools.cache
 def normal_answer(columns, cap):
+    rng = np.random.default_rng(1)
+
     def log_joint(levels, x):
         values, log_prior = log_sigma(x, levels, columns, residual_sd(DATA.y.to_numpy()))
-        log_likelihood, beta = integrate_mean(LINEAR, DATA.y.to_numpy(), np.exp(values[:, :N]), 3.0, RNG)
+        log_likelihood, beta = integrate_mean(LINEAR, DATA.y.to_numpy(), np.exp(values[:, :N]), 3.0, rng)
         return log_prior + log_likelihood, np.column_stack([beta, values[:, N:], x[:, 1]])
 
     levels = list(itertools.product(range(1, cap + 1), repeat=len(columns)))
@@ -163,7 +165,7 @@ def test_a_dropped_proposal_ratio_is_caught(each_kernel, monkeypatch, columns, s
 
 @functools.cache
 def smooth_mean_answer():
-    y, w = DATA.wavy.to_numpy(), DATA.w.to_numpy()
+    y, w, rng = DATA.wavy.to_numpy(), DATA.w.to_numpy(), np.random.default_rng(1)
     unit = residual_sd(y, w=w)
 
     def log_joint(levels, x):
@@ -172,7 +174,7 @@ def smooth_mean_answer():
         scale = np.exp(x[:, -1:].clip(-12, 6)) * unit / np.sqrt(w.mean())
         prior_sd = np.column_stack([np.full((len(x), 2), 3.0), np.tile(scale, features.shape[1])])
         design = np.column_stack([LINEAR, features[:N]])
-        log_likelihood, drawn = integrate_mean(design, y, np.exp(values[:, :N]) / np.sqrt(w), prior_sd, RNG)
+        log_likelihood, drawn = integrate_mean(design, y, np.exp(values[:, :N]) / np.sqrt(w), prior_sd, rng)
         mean = drawn @ np.column_stack([np.ones(len(NEW)), NEW.a, features[N:]]).T
         log_p = log_prior + half_cauchy_of_log(x[:, -1], 1.0) + log_likelihood
         return log_p, np.column_stack([drawn[:, :2], values[:, N:], x[:, 1], mean])

@@ -51,7 +51,7 @@ def test_quantiles_of_its_mixtures(law, spread):
     rng, probs = np.random.default_rng(0), [1e-4, 0.025, 0.45, 0.6, 0.999]
     location, scale = spread * rng.normal(size=(1, 200)), np.exp(spread / 3 * rng.normal(size=(1, 200)))
     law = law.map(lambda value: np.full(200, value))
-    found = mixture.quantiles([mixture.Quantile(p, law) for p in probs], location, scale)[0]
+    found = mixture.quantiles([mixture.Quantile(p, law) for p in probs], law, location, scale)[0]
     exact = [
         optimize.brentq(lambda q, p=p: law.cdf((q - location) / scale).mean() - p, -1e3, 1e3) for p in probs
     ]
