@@ -102,7 +102,7 @@ def test_absorbed_effects_move_with_the_slopes(data):
 
 
 def test_a_link_of_the_papers_meets_every_draw(data):
-    fit = bh.regress("log(y) ~ x", data, sigma="s(x)", prior=bh.AdaptiveSpline(floor=0.3), errors="normal")
+    fit = bh.regress("log(y) ~ x", data, sigma="s(x)", prior=bh.AdaptiveSpline(floor=0.3))
     exact = difference(fit, "sigma", {"x": [2.5]}, {"x": [1.0]})[:, 0]
     np.testing.assert_allclose(fit.effect_draws("x", "sigma", between=(1, 2.5)).iloc[0], exact, atol=1e-9)
 

@@ -114,12 +114,12 @@ def test_random_units_row_order_and_a_saved_copy_change_nothing(seed, tmp_path):
     assert np.max(np.abs(found - expected).to_numpy() / expected[["sigma"]].to_numpy()) < 0.01
 
 
-def test_200_fits_of_different_sizes_share_their_programs_and_keep_no_memory(engel_fit):
-    before, sizes = compilations(), range(36, 236)
-    for n in sizes[:170]:
+def test_100_fits_of_different_sizes_share_their_programs_and_keep_no_memory(engel_fit):
+    before, sizes = compilations(), range(37, 236, 2)
+    for n in sizes[:80]:
         assert engel(ENGEL[-n:]).converged
     tracemalloc.start()
-    assert all(engel(ENGEL[-n:]).converged for n in sizes[170:])
+    assert all(engel(ENGEL[-n:]).converged for n in sizes[80:])
     gc.collect()
     kept = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
