@@ -90,7 +90,7 @@ def test_a_circle_with_a_steady_flow():
     tilted, edges = with_drift(fit, lambda x: 0.8 + 2 * np.sin(np.pi * x)), np.linspace(0, 2, 9)
     counts = np.histogram(tilted.simulate([0, 4], paths=8000)[:, 1] % 2, edges)[0]
     shares = tilted.stationary((np.arange(80) + 0.5) / 40)[0, 0].reshape(8, 10).sum(1) / 40
-    assert stats.chisquare(counts, 8000 * shares, sum_check=False).pvalue > 1e-3
+    assert stats.chisquare(counts, counts.sum() * shares / shares.sum()).pvalue > 1e-3
 
 
 def test_a_forecast_starts_from_the_last_value_and_counts_the_paths_that_leave(fit):
