@@ -156,3 +156,27 @@ def test_batches_configs_and_the_shell_agree(tmp_path, capsys):
     )
     predicted = pd.read_csv(tmp_path / "p.csv")
     assert list(predicted.firm) == list(map(int, bh.load(tmp_path / "one" / "fit.nc").data.firm))
+
+
+def visits(seed, unequal=0.0):
+    rng, child = np.random.default_rng(seed), np.arange(600) // 15
+    age, (level, own) = rng.uniform(0, 10, 600), rng.normal(size=(2, 100))[:, child]
+    noise = np.exp(unequal * own) * rng.normal(size=600)
+    return pd.DataFrame({"child": child, "age": age, "arm": child % 2, "y": age + 2 * level + noise})
+
+
+@pytest.mark.parametrize("label", [lambda k: k, "c{}".format, lambda k: pd.Timestamp(2020 + k, 1, 1)])
+def test_centiles_with_random_intercepts_are_the_populations(label):
+    data = visits(0).assign(child=lambda table: table["child"].map(label))
+    fit = bh.regress("y ~ age + (1 | child)", data, sigma="1")
+    for at, sd in (None, np.std(data.y - data.age)), ({"child": label(3)}, 1.03):
+        table = fit.centiles("age", at=at)
+        np.testing.assert_allclose(table[0.97] - table[0.03], 2 * 1.881 * sd, rtol=0.12)
+    points = fit.plot_centiles("age").axes[0].lines[0]
+    np.testing.assert_allclose(points.get_ydata(), data.y, atol=1e-3)
+
+
+def test_sigmas_intervals_allow_for_random_groups_that_differ_in_spread():
+    fits = (bh.regress("y ~ age + (1 | child)", visits(i, 0.35), sigma="arm") for i in range(30))
+    z = np.array([(row := fit.sigma_summary().iloc[0])["mean"] / row["sd"] for fit in fits])
+    assert np.sqrt(np.mean(z**2)) < 1 + 4 / np.sqrt(2 * 30)

@@ -11,7 +11,7 @@ from bhsplines.cli.flags import PLOT_FORMATS
 from bhsplines.errors import DataWarning, InputError, warn
 from bhsplines.regression.fit import RegressionFit
 from bhsplines.results.fit import Fit
-from bhsplines.results.output import as_path, atomic_file, atomic_folder, check_folder, write_csv
+from bhsplines.results.output import atomic_file, atomic_folder, check_folder, write_csv
 from bhsplines.results.storage import load
 
 FIT_FILES = ("fit.nc", "fit.txt", "summary.csv", "levels.csv", "diagnostics.csv")
@@ -83,9 +83,7 @@ def load_drift(path: str) -> Any:
 
 
 def _load(path: str, kind: type, name: str) -> Any:
-    """The fit in a file, or in the folder that `--out` wrote."""
-    file = as_path(path)
-    fit = load(file / "fit.nc" if file.is_dir() else file)
+    fit = load(path)
     if not isinstance(fit, kind):
         raise InputError(f"{path} holds a {type(fit).__name__}, and this command needs {name}.")
     return fit

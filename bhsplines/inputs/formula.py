@@ -290,7 +290,8 @@ def parse_terms(text: str) -> Terms:
 def _split(text: object, what: str, example: str) -> list[str]:
     if not isinstance(text, str):
         raise InputError(f"{what} must be text such as {example!r}, not {type(text).__name__}.")
-    limits.check_limit(len(text), limits.FORMULA_LENGTH, f"characters in {what.lower()}", "Shorten it.")
+    advice = "Shorten it. A `.` counts as the names of all its columns."
+    limits.check_limit(len(text), limits.FORMULA_LENGTH, f"characters in {what.lower()}", advice)
     cuts = [-1, *(token.start for token in tokenize(text) if token.text == "~"), len(text)]
     return [text[cuts[i] + 1 : cuts[i + 1]].strip() for i in range(len(cuts) - 1)]
 

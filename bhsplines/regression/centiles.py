@@ -7,6 +7,7 @@ import pandas as pd
 
 from bhsplines.errors import InputError, quietly
 from bhsplines.inputs import limits
+from bhsplines.inputs.categories import label_of
 from bhsplines.regression.draws import Estimate
 from bhsplines.regression.grids import Covariates, blaming
 from bhsplines.regression.prediction import quantiles
@@ -26,6 +27,22 @@ def fixed_values(covariates: Covariates, at: Mapping[str, Any] | None, *free: st
     return {name: value for name, (value,) in settings.items()}
 
 
+def new_groups(covariates: Covariates, *taken: str | None) -> dict[str, Any]:
+    """A value that the fit has not seen, for each other column that only names random groups.
+
+    Centiles describe a population, so they hold the spread between its groups.
+    """
+    fit, groupings = covariates.fit, covariates.sides[0].parsed.groupings
+    used = {name for side in covariates.sides for one in side.parsed.expressions for name in one.columns}
+    used |= {name for one in groupings if not one.is_random for name in one.columns}
+    return {
+        name: fit.data[name].max() + pd.Timedelta(days=1)
+        if fit.design.kinds[name] == "date"
+        else max(map(label_of, fit.data[name].unique()), key=len) + "*"
+        for name in {name for one in groupings for name in one.columns} - used - set(taken)
+    }
+
+
 def centiles(
     fit: Estimate, x: str, by: str | None, probs: Any, units: str, at: Mapping[str, Any] | None = None
 ) -> pd.DataFrame:
@@ -42,7 +59,7 @@ def centiles(
     grids = [covariates.grid(rows, x, by) for _, rows in covariates.groups(by, MOST_GROUPS)]
     fixed = fixed_values(covariates, at, x, by)
     covariates.warn_beyond({name: [value] for name, value in fixed.items()}, fit.design.sides)
-    grid = pd.concat(grids, ignore_index=True).assign(**fixed)
+    grid = pd.concat(grids, ignore_index=True).assign(**fixed, **new_groups(covariates, by, *fixed))
     with (
         quietly(),
         blaming(f"the centiles with at={fixed}"),

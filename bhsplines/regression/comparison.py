@@ -56,7 +56,7 @@ def _mismatch(one: RegressionFit, other: RegressionFit, units: str) -> str:
     if len(one.data) != len(other.data):
         return f"they were fitted to different rows ({len(one.data):,} and {len(other.data):,})"
     if one.design.structure.ways[:1] != other.design.structure.ways[:1]:
-        return "their scores leave out different clusters, or rows in one and clusters in the other"
+        return "their scores leave out different clusters or rows; fit both with the same cluster="
     if len({bool(fit.left_out and fit.left_out.has_own_effects) for fit in (one, other)}) > 1:
         return "only one has the clusters' fixed effects, and so sees the rest of a cluster it is scored on"
     try:

@@ -24,7 +24,8 @@ class HeteroskedasticRegressor(RegressorMixin, BaseEstimator):
     ----------
     mean, sigma
         Right-hand sides, as in `regress`. They name a data frame's columns, or an array's as x0,
-        x1, ... By default the mean is linear in every column, and sigma is built from it.
+        x1, ... In a pipeline, `set_output(transform="pandas")` keeps the names. By default the mean is
+        linear in every column, and sigma is built from it.
     prior, errors, seed
         As in `regress`.
     options

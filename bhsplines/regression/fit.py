@@ -159,7 +159,10 @@ class RegressionFit(RegressionPlots, Fit):
         at: Mapping[str, Any] | None = None,
         units: str = "model",
     ) -> pd.DataFrame:
-        """`quantiles` along the column `x`, for each value of `by`, with the rest typical or as in `at`."""
+        """`quantiles` along the column `x`, for each value of `by`, with the rest typical or as in `at`.
+
+        They are for a new group of each random factor, unless `at` or `by` names it.
+        """
         return centiles(self.estimate, x, by, probs, units, at)
 
     def cdf(self, new: Any = None, *, read: ReadOptions | None = None) -> np.ndarray:

@@ -108,7 +108,7 @@ def file_of(fit: Any) -> bytes:
 
 
 def load(path: PathLike) -> Any:
-    """Restore a fit that `fit.save(path)` wrote.
+    """Restore a fit that `fit.save(path)` wrote, or the one in a folder that the shell's `--out` wrote.
 
     Nothing is sampled or learnt again, and nothing in the file is run as code.
 
@@ -129,6 +129,7 @@ def load(path: PathLike) -> Any:
     """
     path = as_path(path)
     try:
+        path = path / "fit.nc" if path.is_dir() else path
         with path.open("rb") as file:
             signature = file.read(len(_HDF5_SIGNATURE))
     except OSError as error:

@@ -64,7 +64,7 @@ def heteroskedasticity(fit: Estimate, fitted: Fitted, leverage: np.ndarray, show
     blocks = [*terms.values(), along_mean]
     ends = np.cumsum([term.columns.shape[1] for term in blocks])
     spans = [np.arange(end - term.columns.shape[1], end) for term, end in zip(blocks, ends, strict=True)]
-    dependence = fitted.dependence or (Dependence.by_groups(fitted.groups) if fitted.groups else None)
+    dependence = Dependence.of_residuals(fitted.dependence, fitted.groups)
     tester = _Tester(
         np.hstack([term.columns for term in blocks]),
         _squares if fitted.is_robust else _ranks,

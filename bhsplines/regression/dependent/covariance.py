@@ -95,8 +95,10 @@ class Dependence:
         return cls((), period, projections(int(period.max()) + 1))
 
     @classmethod
-    def by_groups(cls, groups: Groups) -> "Dependence | None":
-        """Residuals that share fitted effects are dependent, which matters where the groups are small."""
+    def of_residuals(cls, declared: "Dependence | None", groups: Groups | None) -> "Dependence | None":
+        """For sigma and its tests: residuals that share a small group's fitted effect are dependent too."""
+        if declared or not groups:
+            return declared
         codes = groups.codes[groups.largest]
         return cls((codes,), None, count) if (count := int(codes.max())) * SMALL_GROUP > len(codes) else None
 

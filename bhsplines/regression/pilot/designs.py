@@ -148,7 +148,8 @@ class Blocks:
         """For dependent rows or group effects: `tempered`, with this problem's own arguments."""
         if self.groups is None and self.problem.dependence is None:
             return None
-        return functools.partial(tempered, probe_columns(self.of_pilot.rows), self.problem.dependence)
+        dependence = Dependence.of_residuals(self.dependence, self.groups)
+        return functools.partial(tempered, probe_columns(self.of_pilot.rows), dependence)
 
     @cached_property
     def of_mean(self) -> Problem:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from scipy.optimize import isotonic_regression
 
 from bhsplines.inputs.categories import label_of
-from bhsplines.regression.centiles import centiles, fixed_values
+from bhsplines.regression.centiles import centiles, fixed_values, new_groups
 from bhsplines.regression.draws import Estimate
 from bhsplines.regression.grids import Covariates, to_numbers
 from bhsplines.regression.original import transform_for
@@ -38,15 +38,16 @@ def chart(
         transform_for(fit, units),
         Covariates(fit),
     )
-    groups, others = coloured(covariates, by), set(covariates.names) - {x, by}
     fixed = fixed_values(covariates, at, x, by)
+    free = x, by, *new_groups(covariates, by, *fixed)  # the points keep their own random effects
+    groups, others = coloured(covariates, by), set(covariates.names) - set(free)
     held = [style.inert(f"{name} = {label_of(value)}") for name, value in fixed.items()]
     held += [HELD] * bool(others - set(fixed))
     figure, axes = style.panels(len(groups), **where)
     lowest, highest = table.min(axis=None), table.max(axis=None)
     curves = [table if by is None else table.xs(rows[by].iloc[0]) for _, _, rows in groups]
     for ax, (name, colour, rows), own in zip(axes, groups, curves, strict=True):
-        y = transform.inverse(moved(fit, rows, covariates.held(rows, x, by).assign(**fixed)))
+        y = transform.inverse(moved(fit, rows, covariates.held(rows, *free).assign(**fixed)))
         style.points(ax, covariates.positions(rows, x), y)
         along = to_numbers(own.index)
         for prob, curve in own.items():
