@@ -17,7 +17,7 @@ import pandas as pd
 
 import bhsplines as bh
 from benchmarks.common import Table
-from bhsplines.batch.engine import dataset_seed, fit_each
+from bhsplines.batch.engine import Task, dataset_seed, fit_each
 from bhsplines.runtime.threads import cores
 from bhsplines.studies.distances import kullback_leibler
 from bhsplines.studies.scenarios import Regression
@@ -49,7 +49,8 @@ def our_scores(replicates: dict[str, tuple[Regression, int]], **options) -> pd.D
         fit = bh.regress(**scenario.simulate(seed), **options, progress=False)
         return scenario.score(fit, 0.95) | {"converged": fit.converged}
 
-    scores = dict(fit_each(functools.partial(job, *replicate) for replicate in replicates.values()))
+    tasks = (Task(functools.partial(job, *one), lambda score, _: score) for one in replicates.values())
+    scores = dict(fit_each(tasks))
     for score in scores.values():
         if isinstance(score, bh.FailedFit):
             raise score.error
