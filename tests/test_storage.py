@@ -160,7 +160,10 @@ def test_what_is_not_a_whole_fit_is_refused(saved, tmp_path):
         (tmp_path / "fit.nc").write_bytes(content)
         with pytest.raises(bh.InputError, match=message):
             bh.load(tmp_path / "fit.nc")
-    for path, message in ((tmp_path / "absent.nc", "No such file"), (tmp_path, "Cannot read"), (3, "path")):
+    (tmp_path / "fit.nc").write_bytes(whole)
+    assert bh.load(tmp_path).summary().equals(bh.load(saved).summary())
+    (empty := tmp_path / "empty").mkdir()
+    for path, message in ((tmp_path / "absent.nc", "No such file"), (empty, "Cannot read"), (3, "path")):
         with pytest.raises(bh.InputError, match=message):
             bh.load(path)
 
